@@ -1,0 +1,57 @@
+"""Facts about a checkpoint that need none of its weights in memory."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.errors import HFValidationError
+from transformers.utils import cached_file
+
+from apgrpo_hf.errors import InputError
+
+ADAPTER_CONFIG = "adapter_config.json"
+RUN_SUMMARY = "run.json"
+
+
+def config_path(name: str) -> Path:
+    """The config of the adapter or model `name`, which is a folder or a Hub id."""
+    cause = "it has no config.json or adapter_config.json"
+    for filename in (ADAPTER_CONFIG, "config.json"):
+        try:
+            if found := cached_file(name, filename):
+                return Path(found)
+        except (OSError, HFValidationError) as error:
+            if not Path(name).is_dir():
+                cause = f"it is not a folder, and the Hub lookup failed: {str(error).splitlines()[0]}"
+    raise InputError(f"Cannot load the model {name}: {cause}")
+
+
+def read_config(name: str) -> dict[str, Any]:
+    return json.loads(config_path(name).read_text(encoding="utf-8"))
+
+
+def is_adapter(name: str) -> bool:
+    return config_path(name).name == ADAPTER_CONFIG
+
+
+def base_model(name: str) -> str:
+    """The model under an adapter; any other model is its own base."""
+    return read_config(name)["base_model_name_or_path"] if is_adapter(name) else name
+
+
+def portable_name(name: str) -> str:
+    """A name that finds the same model from any working directory."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def revision(name: str) -> str:
+    """Changes whenever the model does: the Hub commit, or a hash of a folder's model files."""
+    if not Path(name).is_dir():
+        return config_path(name).parent.name
+    digest = hashlib.sha256()
+    for path in sorted(Path(name).iterdir()):
+        if path.suffix in (".safetensors", ".bin", ".json"):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:40]

@@ -1,0 +1,42 @@
+"""The columns of a prepared dataset."""
+
+from typing import TypedDict
+
+from datasets import Array2D, Audio, Features, List, Value
+
+from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.dataset.manifest import EvidenceSource
+
+
+class HeardWord(TypedDict):
+    """One entry of `anchors`. A word that could not be aligned has no times and no CTC confidence."""
+
+    word: str
+    start: float | None
+    end: float | None
+    asr_confidence: float
+    ctc_confidence: float | None
+
+
+def features(evidence: EvidenceSource | None) -> Features:
+    columns = {
+        "id": Value("string"),
+        "take": Value("string"),
+        "speaker": Value("string"),
+        # Decoding in `datasets` needs torchcodec and FFmpeg; soundfile reads these bytes without either.
+        "audio": Audio(sampling_rate=SAMPLE_RATE, decode=False),
+        "duration": Value("float64"),
+        "text": Value("string"),
+        "condition": Value("string"),
+        "severity": Value("string"),
+    }
+    if evidence is not None:
+        numbers = dict.fromkeys(("start", "end", "asr_confidence", "ctc_confidence"), Value("float64"))
+        columns["anchors"] = List({"word": Value("string"), **numbers})
+        columns["ppg"] = Array2D((None, len(evidence.units)), "float16")
+        columns["evidence_id"] = Value("string")
+    return Features(columns)
+
+
+def anchor_transcript(anchors: list[HeardWord]) -> str:
+    return " ".join(word["word"] for word in anchors)

@@ -1,0 +1,71 @@
+"""What a prepared dataset records about itself."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.outputs import write_json
+from apgrpo_hf.spelling.alphabet import Alphabet
+from apgrpo_hf.textfiles import read_text
+
+FORMAT_VERSION = 1
+MANIFEST = "apgrpo.json"
+
+
+@dataclass(frozen=True)
+class EvidenceSource:
+    """Everything that a clip's anchors and PPG depend on, besides its audio."""
+
+    anchor_model: str
+    anchor_revision: str
+    ctc_model: str
+    ctc_revision: str
+    language: str
+    units: list[str]
+    blank: int
+    delimiter: int | None
+    phonemes: bool
+    method: int = 1
+    """Raised when the same models would give other evidence, so that the old is not reused."""
+
+    @property
+    def id(self) -> str:
+        inputs = (self.anchor_revision, self.ctc_revision, self.language, self.method)
+        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
+
+    def alphabet(self) -> Alphabet:
+        return Alphabet(self.units, self.blank, self.delimiter, self.phonemes, self.language)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    corpus: str
+    protocol: str
+    fold: str | None
+    seed: int
+    language: str
+    clips: dict[str, int]
+    problems: dict[str, int]
+    content_id: str
+    """Changes with any clip's audio, text, split or evidence."""
+    evidence: EvidenceSource | None
+    format_version: int = FORMAT_VERSION
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise InputError(f"{folder} is not a finished dataset (no {MANIFEST}). Run `apgrpo prepare`.")
+        text = read_text(path)
+        try:
+            fields = json.loads(text)
+            if (version := fields["format_version"]) <= FORMAT_VERSION:
+                return cls(**fields | {"evidence": fields["evidence"] and EvidenceSource(**fields["evidence"])})
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged: {error!r}") from error
+        raise InputError(f"{path} has format version {version}, which needs a newer apgrpo-hf.")

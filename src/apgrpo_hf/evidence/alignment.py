@@ -1,0 +1,42 @@
+"""Places the anchor model's words in time by forced alignment to the PPG."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from apgrpo_hf.dataset.columns import HeardWord
+from apgrpo_hf.kernels import ctc_align
+from apgrpo_hf.spelling.alphabet import Alphabet
+from apgrpo_hf.spelling.words import spoken_words
+
+
+def align_words(
+    words: Sequence[tuple[str, float]], ppg: np.ndarray, duration: float, alphabet: Alphabet
+) -> list[HeardWord]:
+    """Every word with its recogniser's probability, and with times and CTC confidence where it aligns.
+
+    The CTC confidence is the mean posterior of the word's units over the frames that they took.
+    """
+    heard = [
+        HeardWord(word=text, start=None, end=None, asr_confidence=probability, ctc_confidence=None)
+        for text, probability in words
+    ]
+    spellings = [alphabet.labels(spoken_words(text, alphabet.language)) for text, _ in words]
+    if not any(map(len, spellings)):
+        return heard
+    labels = np.concatenate(spellings)
+    emissions = alphabet.emissions(ppg)
+    path = ctc_align(emissions, labels, alphabet.blank)
+    if path is None:
+        return heard
+
+    word_of_label = np.repeat(np.arange(len(words)), [len(spelling) for spelling in spellings])
+    sounded = np.flatnonzero((path >= 0) & (labels[path] != alphabet.delimiter))
+    seconds_a_frame = duration / len(ppg)
+    for index, word in enumerate(heard):
+        frames = sounded[word_of_label[path[sounded]] == index]
+        if len(frames):
+            word["start"] = float(frames[0] * seconds_a_frame)
+            word["end"] = float((frames[-1] + 1) * seconds_a_frame)
+            word["ctc_confidence"] = float(np.exp(emissions[frames, labels[path[frames]]]).mean())
+    return heard

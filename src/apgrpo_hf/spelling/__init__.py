@@ -1,0 +1,1 @@
+"""From written text to the units that a CTC model hears."""

@@ -1,0 +1,1 @@
+"""Whole jobs, each wiring the other packages together for one command."""
