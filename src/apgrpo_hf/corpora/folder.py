@@ -74,7 +74,9 @@ def _rows_by_recording(tables: list[Path], files: list[Path], problems: Problems
                 raise InputError(f"{table}, line {line}: duplicate id, {path} is listed twice.")
             if split := row.get("split"):
                 if split.lower() not in _SPLIT_NAMES:
-                    raise InputError(f"{table}, line {line}: the split {split!r} is not train, validation or test.")
+                    raise InputError(
+                        f"{table}, line {line}: the split {split!r} is not train, validation or test."
+                    )
                 row["split"] = _SPLIT_NAMES[split.lower()]
             rows[path] = row
     return rows

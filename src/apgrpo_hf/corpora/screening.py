@@ -25,7 +25,9 @@ def screen(
     by_id: dict[str, Record] = {}
     for record in records:
         if (first := by_id.setdefault(record.id, record)) is not record:
-            raise InputError(f"{first.path} and {record.path} have the duplicate id {record.id!r}. Rename one.")
+            raise InputError(
+                f"{first.path} and {record.path} have the duplicate id {record.id!r}. Rename one."
+            )
 
     clips = []
     by_audio: dict[str, Record] = {}

@@ -46,7 +46,9 @@ def read(source: Path, problems: Problems) -> list[Record]:
         if path not in texts:
             problems.keep_untranscribed(path, "no text file")
         take = f"{speaker}/{path.stem}"
-        records.append(Record(clip_id(path, root), take, speaker, path, texts.get(path), condition="parkinsons"))
+        records.append(
+            Record(clip_id(path, root), take, speaker, path, texts.get(path), condition="parkinsons")
+        )
     return records
 
 
@@ -66,7 +68,9 @@ def _seen_speakers(records: list[Record], fold: str | None, seed: int) -> None:
         test_from = int(_TEST_FROM * len(clips))
         validation_from = test_from - round(_VALIDATION_SHARE * test_from)
         for index, record in enumerate(clips):
-            record.split = "test" if index >= test_from else "validation" if index >= validation_from else "train"
+            record.split = (
+                "test" if index >= test_from else "validation" if index >= validation_from else "train"
+            )
 
 
 def download(target: Path) -> None:
@@ -77,7 +81,10 @@ def download(target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         try:
-            with urllib.request.urlopen(ARCHIVE_URL, timeout=60) as reply, Path(scratch, "zip").open("wb") as file:
+            with (
+                urllib.request.urlopen(ARCHIVE_URL, timeout=60) as reply,
+                Path(scratch, "zip").open("wb") as file,
+            ):
                 shutil.copyfileobj(reply, file)
             with zipfile.ZipFile(Path(scratch, "zip")) as archive:
                 archive.extractall(scratch, [name for name in archive.namelist() if f"/{_ORIGINAL}/" in name])

@@ -65,7 +65,9 @@ class Manifest:
         try:
             fields = json.loads(text)
             if (version := fields["format_version"]) <= FORMAT_VERSION:
-                return cls(**fields | {"evidence": fields["evidence"] and EvidenceSource(**fields["evidence"])})
+                return cls(
+                    **fields | {"evidence": fields["evidence"] and EvidenceSource(**fields["evidence"])}
+                )
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error!r}") from error
         raise InputError(f"{path} has format version {version}, which needs a newer apgrpo-hf.")

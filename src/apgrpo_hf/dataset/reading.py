@@ -27,7 +27,9 @@ class PreparedDataset:
         try:
             splits = load_dataset(str(folder.resolve()))
         except (DatasetGenerationError, OSError, ValueError) as error:
-            raise InputError(f"{folder}: its Parquet files do not open ({error.__cause__ or error}).") from error
+            raise InputError(
+                f"{folder}: its Parquet files do not open ({error.__cause__ or error})."
+            ) from error
         return cls(folder, manifest, splits)
 
     def split(self, name: str, columns: Iterable[str] = ()) -> Dataset:

@@ -30,7 +30,9 @@ def write_split(folder: Path, split: str, rows: Iterable[dict[str, Any]], featur
     (folder / "data").mkdir(parents=True, exist_ok=True)
     groups = _in_groups(rows)
     for shard, first in zip(count(), groups):
-        with pq.ParquetWriter(folder / "data" / f"{split}-{shard:05}.parquet", features.arrow_schema) as writer:
+        with pq.ParquetWriter(
+            folder / "data" / f"{split}-{shard:05}.parquet", features.arrow_schema
+        ) as writer:
             for group in chain([first], islice(groups, _GROUPS_A_SHARD - 1)):
                 writer.write_table(pa.Table.from_pylist(group, features.arrow_schema))
 

@@ -156,8 +156,8 @@ class Policy(nn.Module, ABC):
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(folder, selected_adapters=[_TRAINED], save_embedding_layers=False)
 
-    def load_adapter_weights(self, folder: Path) -> None:
-        set_peft_model_state_dict(self.model, load_file(folder / ADAPTER_WEIGHTS), _TRAINED)
+    def load_adapter_weights(self, path: Path) -> None:
+        set_peft_model_state_dict(self.model, load_file(path), _TRAINED)
 
     def freeze_reference(self) -> None:
         """Keep a copy of today's adapter for `as_reference`."""

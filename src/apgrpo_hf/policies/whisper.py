@@ -64,7 +64,9 @@ class WhisperPolicy(Policy):
     @classmethod
     def load_parts(cls, name: str, dtype: torch.dtype) -> tuple[Any, Any]:
         # Sampler and scorer must agree, so nothing in the model may be random.
-        steady = dict.fromkeys(("dropout", "attention_dropout", "activation_dropout", "encoder_layerdrop"), 0.0)
+        steady = dict.fromkeys(
+            ("dropout", "attention_dropout", "activation_dropout", "encoder_layerdrop"), 0.0
+        )
         model = WhisperForConditionalGeneration.from_pretrained(name, dtype=dtype, **steady)
         return model, WhisperProcessor.from_pretrained(name)
 

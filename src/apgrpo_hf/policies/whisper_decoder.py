@@ -57,7 +57,8 @@ def _heads(attention: Any, states: Tensor) -> Tensor:
 
 def _attend_to_text(attention: Any, hidden: Tensor, memory: LayerMemory) -> Tensor:
     queries, keys, values = (
-        _heads(attention, project(hidden)) for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+        _heads(attention, project(hidden))
+        for project in (attention.q_proj, attention.k_proj, attention.v_proj)
     )
     is_first_pass = memory.text is None
     if memory.text is not None:

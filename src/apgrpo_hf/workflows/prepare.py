@@ -59,7 +59,9 @@ def prepare(corpus_name: str, source: Path, output: Path, options: PrepareOption
     if protocol not in corpus.protocols:
         raise InputError(f"{corpus_name} has no protocol {protocol!r}, only {', '.join(corpus.protocols)}.")
     if options.language in _WRITTEN_WITHOUT_SPACES:
-        raise InputError(f"The language {options.language!r} is not supported: it has no spaces between words.")
+        raise InputError(
+            f"The language {options.language!r} is not supported: it has no spaces between words."
+        )
     work = output / UNFINISHED
     is_resuming = work.is_dir() and not (output / MANIFEST).exists()
     if output.is_file() or not (options.overwrite or is_resuming):
@@ -86,7 +88,7 @@ def prepare(corpus_name: str, source: Path, output: Path, options: PrepareOption
         evidence = _evidence_source(options) if options.evidence else None
         if evidence is not None:
             _recover_evidence(output, evidence, journal)
-            _gather_evidence(clips, evidence, journal, options.batch_size or hardware.defaults().batch_size)
+            _gather_evidence(clips, evidence, journal, options.batch_size or hardware.BATCH_SIZE)
         manifest = Manifest(
             corpus=corpus_name,
             protocol=protocol,
@@ -121,7 +123,9 @@ def _require_enough(splits: dict[str, list[Clip]], source: Path) -> None:
             f"to train on, and the least is {MIN_TRAINING_CLIPS}."
         )
     if "test" not in splits:
-        raise InputError(f"{source} gives its own splits, but no `test` clips to compare before and after on.")
+        raise InputError(
+            f"{source} gives its own splits, but no `test` clips to compare before and after on."
+        )
 
 
 def _evidence_source(options: PrepareOptions) -> EvidenceSource:
@@ -164,7 +168,10 @@ def _gather_evidence(clips: list[Clip], source: EvidenceSource, journal: Journal
             heard = zip(keys, recogniser.recognise(waveforms), posteriors(waveforms), strict=True)
             journal.add_evidence(
                 source.id,
-                [(key, (align_words(words, ppg, durations[key], alphabet), ppg)) for key, words, ppg in heard],
+                [
+                    (key, (align_words(words, ppg, durations[key], alphabet), ppg))
+                    for key, words, ppg in heard
+                ],
             )
             progress.update(len(keys))
 

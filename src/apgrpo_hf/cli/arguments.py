@@ -1,0 +1,87 @@
+"""The command line's grammar."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from apgrpo_hf.cli import commands
+
+_MODEL = "a run's folder, a model's folder or a Hub id"
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _add_evidence_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--anchor-model", metavar="M", help="the Whisper model that finds the clear words")
+    parser.add_argument("--ctc-model", metavar="M", help="the CTC model that hears letters or phonemes")
+    parser.add_argument(
+        "--language", type=str.lower, default="en", help="a code such as en or de (default: en)"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the splits and of training (default: 0)")
+
+
+def _add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier result in OUTPUT")
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="apgrpo",
+        description="Adapt a speech recogniser to disordered speech, even without transcripts.",
+        epilog="To train from a recipe: accelerate launch -m apgrpo_hf.train --config RECIPE",
+    )
+    parser.add_argument("--version", action="version", version=version("apgrpo-hf"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(command: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+        subparser = subparsers.add_parser(command.__name__, help=summary, description=summary)
+        subparser.set_defaults(command=command)
+        return subparser
+
+    adapt = add(commands.adapt, "turn a folder of recordings into an adapter and a report")
+    adapt.add_argument("folder", metavar="FOLDER", type=Path)
+    adapt.add_argument("output", metavar="OUTPUT", type=Path)
+    adapt.add_argument("--model", metavar="M", help=f"the model to adapt: {_MODEL}")
+    _add_evidence_options(adapt)
+    adapt.add_argument("--max-steps", metavar="N", type=_count, help="steps in each stage of training")
+    _add_overwrite(adapt)
+
+    demo = add(commands.demo, "make a synthetic slurred speaker, and adapt whisper-tiny to it")
+    demo.add_argument("output", metavar="OUTPUT", type=Path)
+    _add_overwrite(demo)
+
+    prepare = add(commands.prepare, "turn a corpus into a dataset with splits and evidence")
+    prepare.add_argument("corpus", metavar="CORPUS", help="folder or sjtu-pd")
+    prepare.add_argument("source", metavar="SOURCE", type=Path)
+    prepare.add_argument("output", metavar="OUTPUT", type=Path)
+    prepare.add_argument("--protocol", metavar="P", help="seen-speakers (default) or held-out-speakers")
+    prepare.add_argument("--fold", metavar="F", help="the speaker to hold out")
+    prepare.add_argument("--no-evidence", action="store_true", help="run no models: enough for SFT and WER")
+    _add_evidence_options(prepare)
+    prepare.add_argument("--batch-size", metavar="N", type=_count, help="clips a batch (default: 8)")
+    prepare.add_argument("--download", action="store_true", help="fetch the corpus into SOURCE first")
+    _add_overwrite(prepare)
+
+    evaluate = add(commands.evaluate, "transcribe a split, and write its WER and a report")
+    evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
+    evaluate.add_argument("dataset", metavar="DATASET", type=Path)
+    evaluate.add_argument("output", metavar="OUTPUT", type=Path)
+    evaluate.add_argument("--split", default="test", help="(default: test)")
+    evaluate.add_argument("--baseline", metavar="MODEL", help="a model to compare with, clip by clip")
+    _add_overwrite(evaluate)
+
+    transcribe = add(commands.transcribe, "print the text of recordings of any length")
+    transcribe.add_argument("model", metavar="MODEL", help=_MODEL)
+    transcribe.add_argument("audio", metavar="AUDIO", type=Path, nargs="+")
+    transcribe.add_argument("--language", type=str.lower, help="(default: the run's own, or else en)")
+
+    score = add(commands.score, "show why the reward prefers one transcript to another")
+    score.add_argument("dataset", metavar="DATASET", type=Path)
+    score.add_argument("candidates", metavar="CANDIDATES.jsonl", type=Path, help='lines of {"id", "text"}')
+    score.add_argument("--reward", choices=("default", "published"), default="default")
+    return parser

@@ -1,0 +1,32 @@
+"""How commands speak: results on standard output, everything else on standard error."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+
+from apgrpo_hf.errors import InputError
+
+_QUIET_LIBRARIES = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+def run_command(command: Callable[[], None]) -> int:
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    logger, handler = logging.getLogger("apgrpo_hf"), logging.StreamHandler()
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.addHandler(handler)
+    try:
+        command()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from the last finished step.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+    return 0

@@ -1,0 +1,1 @@
+"""A synthetic speaker for the demo. No part of it comes from a patient."""

@@ -1,0 +1,56 @@
+"""A Piper voice, slowed and slurred. It imitates no real disorder."""
+
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+from huggingface_hub import hf_hub_download
+from tqdm import tqdm
+
+from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.demo.sentences import make_sentences
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.outputs import write_json_lines
+
+CLIPS = {"train": 56, "validation": 10, "test": 30}
+_VOICES, _VOICE = "rhasspy/piper-voices", "en/en_US/john/medium/en_US-john-medium.onnx"
+_SLOWING = 1.4
+_WINDOW, _HOP = 512, 128
+_BLUR_SECONDS = 0.03
+
+
+def slur(samples: np.ndarray, blur_seconds: float = _BLUR_SECONDS) -> np.ndarray:
+    """Smear the spectrum over time, so that each sound runs into the next."""
+    from scipy.ndimage import gaussian_filter1d
+    from scipy.signal import ShortTimeFFT
+
+    transform = ShortTimeFFT.from_window("hann", SAMPLE_RATE, _WINDOW, _WINDOW - _HOP)
+    spectrum = transform.stft(samples)
+    level = gaussian_filter1d(np.sqrt(np.abs(spectrum)), blur_seconds * SAMPLE_RATE / _HOP, axis=1) ** 2
+    slurred = transform.istft(level * np.exp(1j * np.angle(spectrum)), k1=len(samples))
+    return 0.5 * slurred / np.abs(slurred).max()
+
+
+def make_speaker(folder: Path, seed: int = 0) -> None:
+    """Write an AudioFolder in which only the test clips have transcripts."""
+    try:
+        from piper import PiperVoice, SynthesisConfig
+    except ImportError as error:
+        raise InputError("The demo needs the `demo` extra: pip install '.[demo]' in the checkout.") from error
+
+    voice = PiperVoice.load(hf_hub_download(_VOICES, _VOICE), hf_hub_download(_VOICES, f"{_VOICE}.json"))
+    # Piper's noise cannot be seeded, so it is off.
+    style = SynthesisConfig(length_scale=_SLOWING, noise_scale=0.0, noise_w_scale=0.0)
+    splits = [split for split, count in CLIPS.items() for _ in range(count)]
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for index, sentence in enumerate(tqdm(make_sentences(len(splits), seed), desc="Speaking", unit="clip")):
+        speech = np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(sentence, style)])
+        name = f"synthetic-{index:03}.wav"
+        soundfile.write(
+            folder / name, slur(soxr.resample(speech, voice.config.sample_rate, SAMPLE_RATE)), SAMPLE_RATE
+        )
+        text = sentence if splits[index] == "test" else None
+        rows.append({"file_name": name, "text": text, "speaker": "synthetic", "split": splits[index]})
+    write_json_lines(folder / "metadata.jsonl", rows)

@@ -1,0 +1,1 @@
+"""Transcribe, compare and report."""

@@ -1,0 +1,56 @@
+"""Says in sentences what an evaluation's figures show, and no more than they show."""
+
+from typing import Any
+
+_NAMES = {"wer": "WER", "capped_wer": "Capped WER"}
+
+
+def findings(metrics: dict[str, Any]) -> list[str]:
+    return _without_references(metrics) if metrics["wer"] is None else _with_references(metrics)
+
+
+def _without_references(metrics: dict[str, Any]) -> list[str]:
+    lines = [f"WER is unknown: none of the {metrics['clips']} {metrics['split']} clips has a transcript."]
+    if baseline := metrics.get("baseline"):
+        lines.append(
+            f"The words of {metrics['change']['changed_clips']} clips changed. Looping clips went from "
+            f"{baseline['looping_clips']} to {metrics['looping_clips']}, and the number of words from "
+            f"{baseline['predicted_words']} to {metrics['predicted_words']}. A change may be for the worse."
+        )
+    lines.append(
+        "To find out, type what is said in 10 to 30 clips, each into a .txt file of the same name beside "
+        "the recording, and run `apgrpo adapt` (or `prepare`) again with --overwrite."
+    )
+    return lines
+
+
+def _with_references(metrics: dict[str, Any]) -> list[str]:
+    lines = [
+        f"Measured on {metrics['clips_with_reference']} of {metrics['clips']} {metrics['split']} clips "
+        f"({metrics['reference_words']} words)."
+    ]
+    for key, name in _NAMES.items():
+        if "baseline" in metrics:
+            lines.append(
+                f"{name} went from {metrics['baseline'][key]:.3f} to {metrics[key]:.3f}: "
+                f"{_judge(metrics['change'][key])}."
+            )
+        else:
+            lines.append(f"{name} is {metrics[key]:.3f}.")
+    if anchor := metrics.get("anchor_model"):
+        line = f"The anchor model, {anchor['model']}, has a WER of {anchor['wer']:.3f}."
+        if anchor["wer"] < metrics["wer"]:
+            line += " It beats this model: if you can afford to run it, use it or adapt it instead."
+        lines.append(line)
+    return lines
+
+
+def _judge(change: dict[str, Any]) -> str:
+    if change["difference"] == 0:
+        return "no change"
+    direction = "better" if change["difference"] < 0 else "worse"
+    if change["interval"] is None:
+        return f"{direction}, on too few clips to tell it from chance"
+    low, high = change["interval"]
+    doubt = ", but within chance" if low <= 0 <= high else ""
+    return f"{direction}{doubt} (change {change['difference']:+.3f}, 95% interval {low:+.3f} to {high:+.3f})"

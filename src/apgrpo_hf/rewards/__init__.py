@@ -1,0 +1,41 @@
+"""Rewards: callables `f(completions, **columns) -> list[float]`, as in TRL.
+
+A reward names the dataset columns that it reads as parameters. Each arrives with one entry a completion.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.rewards.context import RewardContext
+from apgrpo_hf.rewards.default import DefaultReward
+from apgrpo_hf.rewards.gate import AnchorGate
+from apgrpo_hf.rewards.options import check_options
+from apgrpo_hf.rewards.published import PublishedReward
+from apgrpo_hf.rewards.wer import WerReward
+
+REWARDS: dict[str, Callable[..., Any]] = {
+    "default": DefaultReward,
+    "published": PublishedReward,
+    "anchor_gate": AnchorGate.from_context,
+    "wer": WerReward,
+}
+
+
+def load_rewards(
+    names: Sequence[str], dataset: str | Path | PreparedDataset, settings: dict[str, Any] | None = None
+) -> list[Any]:
+    """Build rewards by name for a prepared dataset. `settings` maps a name to that reward's options."""
+    settings = settings or {}
+    if unknown := [name for name in names if name not in REWARDS]:
+        raise InputError(f"Unknown reward {unknown[0]!r}. The rewards: {', '.join(REWARDS)}.")
+    if unused := [name for name in settings if name not in names]:
+        raise InputError(f"reward_settings has options for {unused[0]!r}, which is not among the rewards.")
+    for name, options in settings.items():
+        check_options(name, REWARDS[name], options)
+    context = RewardContext(
+        dataset if isinstance(dataset, PreparedDataset) else PreparedDataset.open(dataset)
+    )
+    return [REWARDS[name](context, **settings.get(name, {})) for name in names]

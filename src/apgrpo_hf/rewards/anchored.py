@@ -1,0 +1,63 @@
+"""What the published and the default reward share: the gate, the spans and the bookkeeping."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from apgrpo_hf.dataset.columns import HeardWord
+from apgrpo_hf.rewards.anchors import AnchorRule
+from apgrpo_hf.rewards.context import RewardContext
+from apgrpo_hf.rewards.gate import AnchorGate
+from apgrpo_hf.rewards.spans import Candidate, ClipEvidence, cut_into_spans, measure
+
+
+class AnchoredReward(ABC):
+    __name__: str
+
+    def __init__(self, context: RewardContext, rule: AnchorRule, gamma: float) -> None:
+        self.rule = rule
+        self.coverage = AnchorGate(rule).coverage
+        self._context = context
+        self._sounds = context.sounds
+        self._gamma = gamma
+
+    @abstractmethod
+    def _parts(self, candidate: Candidate) -> dict[str, float]:
+        """The terms that sum to the reward."""
+
+    def parts(
+        self,
+        completions: Sequence[str],
+        anchors: Sequence[list[HeardWord]],
+        ppg: Sequence[np.ndarray],
+        duration: Sequence[float],
+        evidence_id: Sequence[str],
+        **_: Any,
+    ) -> list[dict[str, float]]:
+        """For each completion, the terms that sum to its reward."""
+        self._context.require_own_evidence(evidence_id)
+        candidates: list[Candidate] = []
+        for index, text in enumerate(completions):
+            if index == 0 or ppg[index] is not ppg[index - 1] or anchors[index] is not anchors[index - 1]:
+                clip = ClipEvidence(anchors[index], ppg[index], duration[index], self.rule, self._sounds)
+            candidates.append(cut_into_spans(text, clip, self.rule, self._sounds))
+        measure(candidates, self._gamma)
+        return [self._parts(candidate) for candidate in candidates]
+
+    def __call__(
+        self,
+        completions: Sequence[str],
+        anchors: Sequence[list[HeardWord]],
+        ppg: Sequence[np.ndarray],
+        duration: Sequence[float],
+        evidence_id: Sequence[str],
+        log_metric: Callable[[str, float], None] | None = None,
+        **_: Any,
+    ) -> list[float]:
+        parts = self.parts(completions, anchors, ppg, duration, evidence_id)
+        if log_metric is not None and parts:
+            for name in parts[0]:
+                log_metric(f"rewards/{self.__name__}/{name}", float(np.mean([each[name] for each in parts])))
+        return [sum(each.values()) for each in parts]

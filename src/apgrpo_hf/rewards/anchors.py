@@ -1,0 +1,102 @@
+"""Chooses a clip's anchors, and finds them in a candidate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cdist
+
+from apgrpo_hf.dataset.columns import HeardWord
+from apgrpo_hf.kernels import best_ordered_matching
+from apgrpo_hf.spelling.words import spoken_words
+
+CONFIDENCE, SIMILARITY = 0.85, 0.8
+MIN_CHARACTERS = 3
+GATE_FLOOR = 0.05
+
+
+class Anchor(NamedTuple):
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+class Match(NamedTuple):
+    anchor: Anchor
+    position: int
+    """Among the candidate's spoken words."""
+
+
+@dataclass(frozen=True)
+class AnchorRule:
+    language: str
+    confidence: float = CONFIDENCE
+    similarity: float = SIMILARITY
+    published: bool = False
+    """Trust the recogniser's confidence alone, and match from left to right, as the paper does.
+
+    On severe speech most such anchors are wrong; and one missing "the" may jump to a later "the",
+    which loses every anchor between them.
+    """
+
+    def select(self, heard: Sequence[HeardWord]) -> list[Anchor]:
+        anchors = []
+        for entry in heard:
+            if entry["start"] is None or entry["end"] is None or entry["ctc_confidence"] is None:
+                continue
+            confidence = min(entry["asr_confidence"], entry["ctc_confidence"])
+            if (entry["asr_confidence"] if self.published else confidence) < self.confidence:
+                continue
+            # "well-known" and "25" are several spoken words, which share the time by their lengths.
+            words = spoken_words(entry["word"], self.language)
+            letters = np.cumsum([0, *map(len, words)])
+            times = np.interp(letters, [0, letters[-1]], [entry["start"], entry["end"]]).tolist()
+            anchors += [
+                Anchor(word, times[index], times[index + 1], confidence)
+                for index, word in enumerate(words)
+                if len(word) >= MIN_CHARACTERS
+            ]
+        return anchors
+
+    def match(self, anchors: Sequence[Anchor], words: Sequence[str]) -> list[Match]:
+        if not anchors or not words:
+            return []
+        likeness = cdist(
+            [anchor.word for anchor in anchors],
+            words,
+            scorer=Levenshtein.normalized_similarity,
+            dtype=np.float64,
+        )
+        # One letter in five is exactly 0.8, and rounding must not decide it.
+        passes = likeness >= self.similarity - 1e-9
+        if self.published:
+            positions = _earliest_matching(passes)
+        else:
+            weights = np.array([anchor.confidence for anchor in anchors])
+            positions = best_ordered_matching(passes * likeness * weights[:, None]).tolist()
+        return [Match(anchor, at) for anchor, at in zip(anchors, positions, strict=True) if at >= 0]
+
+    def missed(self, heard: Sequence[HeardWord], text: str) -> list[str]:
+        anchors = self.select(heard)
+        kept = {match.anchor for match in self.match(anchors, spoken_words(text, self.language))}
+        return [anchor.word for anchor in anchors if anchor not in kept]
+
+
+def _earliest_matching(passes: np.ndarray) -> list[int]:
+    positions, first_free = [], 0
+    for row in passes:
+        later = np.flatnonzero(row[first_free:])
+        positions.append(first_free + int(later[0]) if len(later) else -1)
+        first_free = max(first_free, positions[-1] + 1)
+    return positions
+
+
+def gate(anchors: Sequence[Anchor], matches: Sequence[Match]) -> float:
+    """g: the matched share of the anchors' confidence, above a floor. 1 for a clip without anchors."""
+    total = sum(anchor.confidence for anchor in anchors)
+    if total == 0:
+        return 1.0
+    return GATE_FLOOR + (1 - GATE_FLOOR) * sum(match.anchor.confidence for match in matches) / total

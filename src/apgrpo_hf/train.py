@@ -1,0 +1,35 @@
+"""Train from a recipe.
+
+usage: accelerate launch -m apgrpo_hf.train --config RECIPE [--any_key value]
+
+RECIPE is a YAML file, or the name of a shipped recipe such as whisper-tiny/apgrpo.
+Any key of a recipe can be given, or overridden, as --key value.
+"""
+
+import sys
+from collections.abc import Sequence
+
+from apgrpo_hf.cli.console import run_command
+from apgrpo_hf.errors import InputError
+
+
+def _train(arguments: Sequence[str]) -> None:
+    from apgrpo_hf.workflows.recipe import load_recipe, parse_overrides
+    from apgrpo_hf.workflows.train import train
+
+    overrides = parse_overrides(arguments)
+    config = overrides.pop("config", None)
+    if not isinstance(config, list) or len(config) != 1:
+        raise InputError("Give one recipe, as --config RECIPE.")
+    train(load_recipe(config[0], overrides))
+
+
+def main(arguments: Sequence[str]) -> int:
+    if "--help" in arguments or "-h" in arguments:
+        print(__doc__)
+        return 0
+    return run_command(lambda: _train(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""SFT and GRPO on `transformers.Trainer`, for any policy and any reward."""

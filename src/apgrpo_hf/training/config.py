@@ -1,0 +1,103 @@
+"""The trainers' settings. Names follow TRL's, but batch sizes count clips, not completions."""
+
+import os
+from dataclasses import dataclass, field
+
+import torch
+from transformers import TrainingArguments
+
+from apgrpo_hf.errors import InputError
+
+PUSH_REFUSAL = (
+    "push_to_hub is refused: Trainer would upload the whole output folder, and speech is health data. "
+    "Upload adapter_config.json and adapter_model.safetensors to a private repository yourself."
+)
+
+
+@dataclass
+class SpeechTrainingConfig(TrainingArguments):
+    metric_for_best_model: str | None = field(
+        default=None, metadata={"help": "What chooses the saved adapter on validation: reward or wer."}
+    )
+    eval_strategy: str = "epoch"
+    save_strategy: str = "epoch"
+    save_total_limit: int | None = 1
+    logging_steps: float = 5
+    report_to: None | str | list[str] = "none"  # noqa: RUF036 (HfArgumentParser needs this order)
+    # The batches hold Python objects, and the policy has no parameter that a step leaves unused.
+    dataloader_pin_memory: bool = False
+    ddp_find_unused_parameters: bool | None = False
+    ddp_broadcast_buffers: bool | None = False
+
+    def __post_init__(self) -> None:
+        if self.push_to_hub:
+            raise InputError(PUSH_REFUSAL)
+        if self.load_best_model_at_end:
+            raise InputError("Leave out load_best_model_at_end: the best adapter is always the one saved.")
+        self._require_positive(
+            "learning_rate",
+            "per_device_train_batch_size",
+            "per_device_eval_batch_size",
+            "gradient_accumulation_steps",
+            "num_train_epochs",
+        )
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not torch.accelerator.is_available():
+            # Otherwise each process would train alone, unaware of the others.
+            self.use_cpu = True
+        self.remove_unused_columns = False
+        super().__post_init__()
+        if self.n_gpu > 1:
+            # DataParallel cannot scatter clips. Several GPUs need a process each, from `accelerate launch`.
+            self._n_gpu = 1
+
+    def _require_positive(self, *names: str) -> None:
+        for name in names:
+            if not 0 < getattr(self, name) < float("inf"):
+                raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
+
+
+@dataclass
+class SpeechSFTConfig(SpeechTrainingConfig):
+    learning_rate: float = 5e-4
+    metric_for_best_model: str | None = "wer"
+
+    def __post_init__(self) -> None:
+        if self.metric_for_best_model != "wer":
+            raise InputError("SFT chooses its checkpoint by `metric_for_best_model: wer`.")
+        super().__post_init__()
+
+
+@dataclass
+class SpeechGRPOConfig(SpeechTrainingConfig):
+    learning_rate: float = 2e-4
+    metric_for_best_model: str | None = "reward"
+    num_generations: int = field(default=8, metadata={"help": "Samples a clip."})
+    temperature: float = field(default=0.8, metadata={"help": "Of the sampler, and of the scorer with it."})
+    beta: float = field(default=0.02, metadata={"help": "Weight of the KL to the starting policy."})
+    epsilon: float = field(default=0.2, metadata={"help": "Clip range of the probability ratio."})
+    reward_weights: list[float] | None = field(default=None, metadata={"help": "One a reward; 1 if unset."})
+    mu: float = field(default=1.0, metadata={"help": "Starting weight of anchor coverage in the advantage."})
+    mu_max: float = 5.0
+    mu_learning_rate: float = field(default=0.1, metadata={"help": "0 keeps mu fixed."})
+    mu_momentum: float = 0.9
+    coverage_target: float = field(default=0.95, metadata={"help": "The mean gate that mu works toward."})
+
+    def __post_init__(self) -> None:
+        if self.metric_for_best_model not in ("reward", "wer"):
+            raise InputError(
+                f"metric_for_best_model must be reward or wer, not {self.metric_for_best_model}."
+            )
+        if self.num_generations < 2:
+            raise InputError("num_generations must be at least 2: samples are judged against each other.")
+        self._require_positive("temperature", "epsilon")
+        ceilings = {
+            "beta": 1e6,
+            "mu": self.mu_max,
+            "mu_learning_rate": 1e6,
+            "mu_momentum": 1,
+            "coverage_target": 1,
+        }
+        for name, ceiling in ceilings.items():
+            if not 0 <= getattr(self, name) <= ceiling:
+                raise InputError(f"{name} must lie between 0 and {ceiling:g}, not {getattr(self, name)}.")
+        super().__post_init__()

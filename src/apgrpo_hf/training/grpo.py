@@ -1,0 +1,127 @@
+"""GRPO for speech, with AP-GRPO's adaptive weight on anchor coverage."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+
+from apgrpo_hf.dataset.reading import require_columns
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.training import objective
+from apgrpo_hf.training.base import Batch, SpeechTrainer
+from apgrpo_hf.training.config import SpeechGRPOConfig
+from apgrpo_hf.training.multiplier import CoverageMultiplier
+from apgrpo_hf.training.scoring import RewardFunc, RewardSet
+
+
+def _without_text(dataset: Dataset) -> Dataset:
+    return dataset.remove_columns("text") if "text" in dataset.column_names else dataset
+
+
+class SpeechGRPOTrainer(SpeechTrainer):
+    """Each step samples a group for every clip from the current weights, and learns from it once."""
+
+    method = "grpo"
+
+    def __init__(
+        self,
+        model: Policy,
+        reward_funcs: RewardFunc | Sequence[RewardFunc],
+        args: SpeechGRPOConfig,
+        train_dataset: Dataset,
+        eval_dataset: Dataset,
+        peft_config: LoraConfig | None = None,
+        **trainer_options: Any,
+    ) -> None:
+        self.rewards = RewardSet(
+            [reward_funcs] if callable(reward_funcs) else reward_funcs, args.reward_weights
+        )
+        require_columns(train_dataset, self.rewards.required_columns, "The training split")
+        require_columns(eval_dataset, self.rewards.required_columns, "The validation split")
+        if not self.rewards.reads_text:
+            train_dataset = _without_text(train_dataset)
+            if args.metric_for_best_model != "wer":
+                eval_dataset = _without_text(eval_dataset)
+        super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
+        if args.beta:
+            model.freeze_reference()
+        # With dropout, the scorer would not be the policy that drew the samples.
+        for module in model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0.0
+        self.multiplier = CoverageMultiplier(
+            args.mu, args.coverage_target, args.mu_learning_rate, args.mu_momentum, args.mu_max
+        )
+
+    def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
+        self._record("mu", self.multiplier.value)
+        inputs = [self._roll_out(batch) for batch in batches]
+        coverage = np.concatenate([each["coverage"].ravel() for each in inputs])
+        total, count = self._sum_over_processes(np.nansum(coverage), np.isfinite(coverage).sum()).tolist()
+        if count:
+            self._record("coverage", total / count)
+            self.multiplier.update(total / count)
+        return inputs
+
+    @torch.no_grad()
+    def _roll_out(self, batch: Batch) -> dict[str, Any]:
+        seeds = [self._seed(row["id"]) for row in batch.rows]
+        reference = None
+        with self.accelerator.autocast():
+            completions = self.policy.sample(
+                batch.clips, self.args.num_generations, self.args.temperature, seeds
+            )
+            if self.args.beta:
+                with self.policy.as_reference():
+                    reference = self.policy(batch.clips, completions).log_probs
+        texts = self.policy.texts(completions)
+        rewards = self.rewards.rewards(texts, batch.rows, self._record)
+        coverage = self.rewards.coverage(texts, batch.rows)
+        advantages = objective.advantages(rewards, coverage, self.multiplier.value)
+
+        self._record("reward", float(rewards.mean()))
+        self._record("reward_std", float(rewards.std(axis=1, ddof=1).mean()))
+        self._record("frac_reward_zero_std", float(objective.is_flat(rewards).mean()))
+        self._record("completions/mean_length", completions.mask.sum(dim=-1).float().mean().item())
+        self._record("completions/clipped_ratio", 1 - self.policy.finished(completions).float().mean().item())
+        return {
+            "batch": batch,
+            "completions": completions,
+            "coverage": coverage,
+            "advantages": torch.tensor(advantages, dtype=torch.float32),
+            "reference_log_probs": reference,
+        }
+
+    def _seed(self, clip_id: str) -> int:
+        """From the clip and the step alone, so that neither resuming nor more processes change a sample."""
+        digest = hashlib.sha256(f"{self.args.seed}/{self.state.global_step}/{clip_id}".encode()).digest()
+        return int.from_bytes(digest[:7])
+
+    def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
+        completions = inputs["completions"]
+        log_probs = model(inputs["batch"].clips, completions).log_probs
+        loss = objective.clipped_loss(
+            log_probs, completions.log_probs, inputs["advantages"], self.args.epsilon
+        )
+        if self.args.beta:
+            kl = objective.kl_estimate(log_probs, inputs["reference_log_probs"])
+            self._record("kl", kl[completions.mask].mean().item())
+            loss = loss + self.args.beta * kl
+        return loss[completions.mask].sum()
+
+    def _clip_metrics(self, texts: list[str], batch: Batch) -> dict[str, list[float]]:
+        return {
+            "reward": self.rewards.rewards(texts, batch.rows, lambda name, value: None)[:, 0].tolist(),
+            "coverage": self.rewards.coverage(texts, batch.rows)[:, 0].tolist(),
+        }
+
+    def _own_state(self) -> dict[str, Any]:
+        return super()._own_state() | {"mu": self.multiplier.value, "mu_velocity": self.multiplier.velocity}
+
+    def _restore_own_state(self, state: dict[str, Any]) -> None:
+        super()._restore_own_state(state)
+        self.multiplier.value, self.multiplier.velocity = state["mu"], state["mu_velocity"]

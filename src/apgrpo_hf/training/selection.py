@@ -1,0 +1,59 @@
+"""Chooses the checkpoint to keep. The untrained one, step 0, is always in the running."""
+
+from dataclasses import dataclass, field
+
+MIN_WORD_SHARE = 0.9
+
+
+@dataclass
+class Validation:
+    step: int
+    metrics: dict[str, float]
+    words: list[int]
+    """In each clip's transcript; -1 for a loop."""
+    rejected: str | None = None
+
+
+@dataclass
+class Selection:
+    metric: str
+    history: list[Validation] = field(default_factory=list)
+
+    @property
+    def best(self) -> Validation:
+        """The earliest of equals, so that a tie with step 0 is not called a gain."""
+        sign = -1 if self.metric == "reward" else 1
+        accepted = [entry for entry in self.history if entry.rejected is None]
+        return min(accepted, key=lambda entry: sign * entry.metrics[self.metric])
+
+    def add(self, entry: Validation) -> bool:
+        """True if it is the best so far."""
+        if self.history and self.metric == "reward":
+            entry.rejected = _degeneration(self.history[0].words, entry.words)
+        self.history.append(entry)
+        return self.best is entry
+
+    def verdict(self) -> str:
+        start, best = self.history[0], self.best
+        name = "reward" if self.metric == "reward" else "WER"
+        before, after = start.metrics[self.metric], best.metrics[self.metric]
+        if best is start:
+            rejected = sum(entry.rejected is not None for entry in self.history)
+            aside = f" ({rejected} rejected for looping or shrinking)" if rejected else ""
+            return (
+                f"Training did not help: no checkpoint beat the starting model's validation {name} of "
+                f"{before:.3f}{aside}. The saved adapter behaves as the starting model does."
+            )
+        caveat = " A higher reward is not proof of fewer errors." if self.metric == "reward" else ""
+        return f"Kept step {best.step}: validation {name} went from {before:.3f} to {after:.3f}.{caveat}"
+
+
+def _degeneration(before: list[int], after: list[int]) -> str | None:
+    """A reward can be gamed, and without references these are the signs of it."""
+    if after.count(-1) > before.count(-1):
+        return "loops"
+    # The end of a loop is not shrinking, so only clips that loop in neither are compared.
+    pairs = [(old, new) for old, new in zip(before, after, strict=True) if old >= 0 and new >= 0]
+    if sum(new for _, new in pairs) < MIN_WORD_SHARE * sum(old for old, _ in pairs):
+        return "shrinks"
+    return None

@@ -1,0 +1,21 @@
+"""`adapt` on a synthetic speaker, sized for ten minutes on two cores."""
+
+from pathlib import Path
+
+from apgrpo_hf.demo.speaker import make_speaker
+from apgrpo_hf.workflows.adapt import AdaptOptions, adapt, claim
+
+_LABEL = (
+    "This is synthetic speech: a Piper voice, slowed and slurred. The test sentences are new to the model, "
+    "but built from the same phrases as the training ones. It says nothing of how real speech will fare."
+)
+_RECIPE = {"max_steps": 48, "gradient_accumulation_steps": 1, "learning_rate": 1e-3}
+
+
+def run_demo(output: Path, *, overwrite: bool = False) -> list[str]:
+    claim(output, overwrite=overwrite)
+    make_speaker(output / "recordings")
+    options = AdaptOptions(
+        "openai/whisper-tiny", "openai/whisper-base", recipe_overrides=_RECIPE, overwrite=True
+    )
+    return adapt(output / "recordings", output, options, notes=[_LABEL])

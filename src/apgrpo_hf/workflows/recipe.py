@@ -1,0 +1,148 @@
+"""Reads a recipe and its command-line overrides into checked settings."""
+
+import difflib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from transformers import HfArgumentParser
+
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.resources import shipped_folder
+from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.training.config import SpeechGRPOConfig, SpeechSFTConfig, SpeechTrainingConfig
+
+
+@dataclass
+class RunArguments:
+    model_name_or_path: str = field(metadata={"help": "A Hub id, a model's folder, or a run to continue."})
+    dataset_name: str = field(metadata={"help": "A folder made by `apgrpo prepare`."})
+    method: str = field(default="grpo", metadata={"choices": ["grpo", "sft"]})
+    dtype: str = field(default="float32", metadata={"choices": ["float32", "bfloat16"]})
+    use_peft: bool = True
+    lora_r: int = 16
+    lora_alpha: int = 32
+    lora_dropout: float = 0.0
+    lora_target_modules: list[str] = field(
+        default_factory=lambda: ["decoder"], metadata={"help": "all, encoder, decoder, or module names."}
+    )
+    overwrite_output_dir: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.use_peft:
+            raise InputError("use_peft must be true: only LoRA adapters are trained.")
+        if self.lora_r < 1 or self.lora_alpha < 1 or not 0 <= self.lora_dropout < 1:
+            raise InputError("lora_r and lora_alpha must be at least 1, and lora_dropout from 0 to below 1.")
+
+
+@dataclass
+class GRPORunArguments(RunArguments):
+    reward_funcs: list[str] = field(default_factory=lambda: ["default"])
+    reward_settings: str = field(default="{}", metadata={"help": "JSON: each reward's options, by its name."})
+    ctc_model: str | None = field(default=None, metadata={"help": "Refuse evidence from any other model."})
+    anchor_model: str | None = field(default=None, metadata={"help": "Refuse evidence from any other model."})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    run: RunArguments
+    training: SpeechTrainingConfig
+    given: dict[str, Any]
+    """The keys that the recipe and the overrides set, with their checked values."""
+
+
+_METHODS = {"grpo": (GRPORunArguments, SpeechGRPOConfig), "sft": (RunArguments, SpeechSFTConfig)}
+
+
+class _Parser(HfArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+class _RecipeLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"the key `{twice[0]}` is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def shipped_recipes() -> dict[str, Path]:
+    root = shipped_folder("recipes")
+    return {path.relative_to(root).with_suffix("").as_posix(): path for path in sorted(root.rglob("*.yaml"))}
+
+
+def read_recipe(name: str) -> dict[str, Any]:
+    """`name` is a path, or the name of a shipped recipe such as `whisper-tiny/apgrpo`."""
+    shipped = shipped_recipes()
+    path = (
+        Path(name)
+        if Path(name).is_file()
+        else shipped.get(name.removeprefix("recipes/").removesuffix(".yaml"))
+    )
+    if path is None:
+        raise InputError(f"{name} is neither a file nor one of the recipes {', '.join(shipped)}.")
+    try:
+        values = yaml.load(read_text(path), _RecipeLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a recipe is lines of `key: value`.")
+    return values
+
+
+def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    """`--key value…`, `--key=value`, or a bare `--key` for true."""
+    overrides: dict[str, list[str]] = {}
+    values: list[str] | None = None
+    for argument in arguments:
+        if flag := re.fullmatch(r"--([\w-]+)(?:=(.*))?", argument, re.DOTALL):
+            values = overrides[flag[1].replace("-", "_")] = [] if flag[2] is None else [flag[2]]
+        elif values is None:
+            raise InputError(f"Expected --key before {argument!r}.")
+        else:
+            values.append(argument)
+    return {key: values or True for key, values in overrides.items()}
+
+
+def load_recipe(name: str, overrides: dict[str, Any]) -> Recipe:
+    values = read_recipe(name) | overrides
+    method = _words(values.get("method", "grpo"))[0]
+    if method not in _METHODS:
+        raise InputError(f"{name}: method must be {' or '.join(_METHODS)}, not {method!r}.")
+    known = [each.name for kind in _METHODS[method] for each in fields(kind) if each.init]
+    for key in values:
+        if key not in known:
+            close = difflib.get_close_matches(str(key).lower(), known, n=1)
+            hint = f" Did you mean `{close[0]}`?" if close else ""
+            origin = "The command line" if key in overrides else name
+            raise InputError(f"{origin}: unknown key `{key}` for the method {method}.{hint}")
+    if values.get("output_dir") is None:
+        raise InputError(f"{name}: output_dir is not set.")
+
+    # Passed as arguments, the recipe's values get the same type checks as the command line's.
+    values = {key: value for key, value in values.items() if value is not None}
+    arguments = [word for key, value in values.items() for word in _as_arguments(key, value)]
+    parser = _Parser(_METHODS[method], allow_abbrev=False)
+    try:
+        run, training = parser.parse_args_into_dataclasses(arguments, look_for_args_file=False)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from error
+    checked = vars(parser.parse_args(arguments))
+    return Recipe(run, training, {key: checked[key] for key in values})
+
+
+def _words(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [json.dumps(value)]
+    return [str(item) for item in value] if isinstance(value, list) and value else [str(value)]
+
+
+def _as_arguments(key: str, value: Any) -> list[str]:
+    words = _words(value)
+    # Joined by "=", a value that starts with a dash is not taken for a key.
+    return [f"--{key}={words[0]}"] if len(words) == 1 else [f"--{key}", *words]
