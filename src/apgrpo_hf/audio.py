@@ -1,9 +1,14 @@
 """Decodes recordings to 16 kHz mono, and refuses damaged ones."""
 
 import io
+import os
 import re
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Thread
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -20,6 +25,7 @@ SILENCE_LEVEL = 3e-4
 _BLOCK_SECONDS = 10
 # Recorders that stream a WAV cannot know its size, and write a value from here up.
 _UNKNOWN_WAV_SIZE = 0x7FFF0000
+_UNKNOWN_FRAMES = 2**62
 
 
 class BadAudio(InputError):
@@ -28,42 +34,69 @@ class BadAudio(InputError):
         self.reason = reason
 
 
+class _SequentialFile(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        # soundfile seeks after every read, and a seek garbles the next few MP3 frames.
+        return False
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[soundfile.SoundFile]:
+    with _SequentialFile(path) as file:
+        if file.format != "MP3":
+            yield file
+            return
+    # Where an MP3 does not state its length, libsndfile guesses it from the file's size and stops reading
+    # there, which can lose most of a recording. A pipe has no size to guess from.
+    reader, writer = os.pipe()
+
+    def feed() -> None:
+        with suppress(OSError), os.fdopen(writer, "wb") as pipe, path.open("rb") as source:
+            _skip_id3_tag(source)
+            shutil.copyfileobj(source, pipe)
+
+    Thread(target=feed, daemon=True).start()
+    with _SequentialFile(reader) as file:
+        yield file
+
+
+def _skip_id3_tag(mp3: BinaryIO) -> None:
+    """libsndfile cannot pass over a large tag, such as cover art, in a pipe."""
+    head = mp3.read(10)
+    size = sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:])))
+    mp3.seek(10 + size if head.startswith(b"ID3") else 0)
+
+
 def stream(path: Path) -> Iterator[np.ndarray]:
     """Yield a recording of any length in blocks. Damage may only show at its end."""
     if not path.is_file():
         raise BadAudio(path, "file not found")
     if path.stat().st_size == 0:
         raise BadAudio(path, "empty file")
+    file, frames = None, 0
     try:
-        file = soundfile.SoundFile(path)
-    except soundfile.LibsndfileError as error:
-        raise BadAudio(path, "not readable as WAV, FLAC, MP3 or OGG") from error
-    with file:
-        resampler = soxr.ResampleStream(file.samplerate, SAMPLE_RATE, 1)
-        frames = 0
-        try:
+        with _open(path) as file:
+            resampler = soxr.ResampleStream(file.samplerate, SAMPLE_RATE, 1)
             while len(block := file.read(_BLOCK_SECONDS * file.samplerate, "float32", always_2d=True)):
                 if not np.isfinite(block).all():
                     raise BadAudio(path, "NaN or infinite samples")
                 frames += len(block)
                 yield resampler.resample_chunk(block.mean(axis=1))
-        except soundfile.LibsndfileError as error:
-            raise BadAudio(path, "truncated or corrupt") from error
-        if _ends_early(file, frames):
-            raise BadAudio(path, "truncated or corrupt")
-        if frames == 0:
-            raise BadAudio(path, "empty file")
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+            if frames < file.frames < _UNKNOWN_FRAMES or _log_shows_a_cut(file.extra_info):
+                raise BadAudio(path, "truncated or corrupt")
+    except soundfile.LibsndfileError as error:
+        reason = "not readable as WAV, FLAC, MP3 or OGG" if file is None else "truncated or corrupt"
+        raise BadAudio(path, reason) from error
+    if frames == 0:
+        raise BadAudio(path, "empty file")
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def _ends_early(file: soundfile.SoundFile, frames_read: int) -> bool:
+def _log_shows_a_cut(log: str) -> bool:
     # libsndfile reads a cut WAV or OGG without complaint, and tells of it only in its log.
-    if sizes := re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE):
+    if sizes := re.search(r"^data : (\d+) \(should be (\d+)\)", log, re.MULTILINE):
         return int(sizes[2]) < int(sizes[1]) < _UNKNOWN_WAV_SIZE
-    if file.format == "OGG":
-        return "lacks an end-of-stream bit" in file.extra_info
-    # The length of an MP3 without a Xing header is only an estimate.
-    return frames_read < file.frames - 0.25 * file.samplerate
+    return "lacks an end-of-stream bit" in log
 
 
 def is_silent(samples: np.ndarray) -> bool:

@@ -49,7 +49,7 @@ class Manifest:
     clips: dict[str, int]
     problems: dict[str, int]
     content_id: str
-    """Changes with any clip's audio, text, split or evidence."""
+    """Changes with any column of any clip."""
     evidence: EvidenceSource | None
     format_version: int = FORMAT_VERSION
 

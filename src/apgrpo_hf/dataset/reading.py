@@ -1,12 +1,13 @@
 """Opens a prepared dataset."""
 
+import glob
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import Dataset, DatasetDict, load_dataset
+from datasets import Dataset, DatasetDict
 from datasets.exceptions import DatasetGenerationError
 
 from apgrpo_hf import audio
@@ -25,7 +26,12 @@ class PreparedDataset:
         folder = Path(folder)
         manifest = Manifest.read(folder)
         try:
-            splits = load_dataset(str(folder.resolve()))
+            # By file, since only then does the `datasets` cache notice a file that was edited by hand.
+            shards = {
+                name: sorted(folder.resolve().glob(f"data/{name}-*.parquet")) for name in manifest.clips
+            }
+            files = {name: [glob.escape(str(path)) for path in paths] for name, paths in shards.items()}
+            splits = DatasetDict.from_parquet(files)
         except (DatasetGenerationError, OSError, ValueError) as error:
             raise InputError(
                 f"{folder}: its Parquet files do not open ({error.__cause__ or error})."

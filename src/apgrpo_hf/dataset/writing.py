@@ -40,7 +40,10 @@ def write_split(folder: Path, split: str, rows: Iterable[dict[str, Any]], featur
 def write_card(folder: Path, manifest: Manifest) -> None:
     """The card's header is what tells `datasets.load_dataset` where the splits are."""
     files = [{"split": split, "path": f"data/{split}-*.parquet"} for split in manifest.clips]
-    header = {"language": [manifest.language], "configs": [{"config_name": "default", "data_files": files}]}
+    # `datasets` keys its cache on this header and the folder's last name, never on the files. Without the
+    # content id it would answer with another dataset of the same name, or with this one's earlier version.
+    config = {"config_name": "default", "description": manifest.content_id, "data_files": files}
+    header = {"language": [manifest.language], "configs": [config]}
     sizes = ", ".join(f"{clips} {split}" for split, clips in manifest.clips.items())
     write_text(
         folder / "README.md",

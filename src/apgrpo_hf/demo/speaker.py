@@ -32,25 +32,36 @@ def slur(samples: np.ndarray, blur_seconds: float = _BLUR_SECONDS) -> np.ndarray
     return 0.5 * slurred / np.abs(slurred).max()
 
 
-def make_speaker(folder: Path, seed: int = 0) -> None:
-    """Write an AudioFolder in which only the test clips have transcripts."""
-    try:
-        from piper import PiperVoice, SynthesisConfig
-    except ImportError as error:
-        raise InputError("The demo needs the `demo` extra: pip install '.[demo]' in the checkout.") from error
+class Speaker:
+    def __init__(self, slowing: float = _SLOWING) -> None:
+        try:
+            from piper import PiperVoice, SynthesisConfig
+        except ImportError as error:
+            raise InputError(
+                "The demo needs the `demo` extra: pip install '.[demo]' in the checkout."
+            ) from error
 
-    voice = PiperVoice.load(hf_hub_download(_VOICES, _VOICE), hf_hub_download(_VOICES, f"{_VOICE}.json"))
-    # Piper's noise cannot be seeded, so it is off.
-    style = SynthesisConfig(length_scale=_SLOWING, noise_scale=0.0, noise_w_scale=0.0)
+        self._voice = PiperVoice.load(
+            hf_hub_download(_VOICES, _VOICE), hf_hub_download(_VOICES, f"{_VOICE}.json")
+        )
+        # Piper's noise cannot be seeded, so it is off.
+        self._style = SynthesisConfig(length_scale=slowing, noise_scale=0.0, noise_w_scale=0.0)
+
+    def say(self, sentence: str) -> np.ndarray:
+        """Slow but still clear, at 16 kHz."""
+        chunks = [chunk.audio_float_array for chunk in self._voice.synthesize(sentence, self._style)]
+        return 0.5 * soxr.resample(np.concatenate(chunks), self._voice.config.sample_rate, SAMPLE_RATE)
+
+
+def make_recordings(folder: Path, seed: int = 0) -> None:
+    """Write an AudioFolder in which only the test clips have transcripts."""
+    speaker = Speaker()
     splits = [split for split, count in CLIPS.items() for _ in range(count)]
     folder.mkdir(parents=True, exist_ok=True)
     rows = []
     for index, sentence in enumerate(tqdm(make_sentences(len(splits), seed), desc="Speaking", unit="clip")):
-        speech = np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(sentence, style)])
         name = f"synthetic-{index:03}.wav"
-        soundfile.write(
-            folder / name, slur(soxr.resample(speech, voice.config.sample_rate, SAMPLE_RATE)), SAMPLE_RATE
-        )
+        soundfile.write(folder / name, slur(speaker.say(sentence)), SAMPLE_RATE)
         text = sentence if splits[index] == "test" else None
         rows.append({"file_name": name, "text": text, "speaker": "synthetic", "split": splits[index]})
     write_json_lines(folder / "metadata.jsonl", rows)

@@ -56,5 +56,5 @@ def _check_coverage(source: EvidenceSource) -> None:
         is_covered = not is_english and (not is_plain_latin or source.language in _WRITTEN_IN_PLAIN_LATIN)
     if not is_covered:
         raise InputError(
-            f"{source.ctc_model} does not cover the language {source.language!r}. Give a --ctc-model that does."
+            f"{source.ctc_model} does not cover the language {source.language!r}. Give another --ctc-model."
         )

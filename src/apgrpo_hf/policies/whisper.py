@@ -172,7 +172,7 @@ class WhisperPolicy(Policy):
         extractor = self.processor.feature_extractor
         if (longest := max(map(len, clips))) > extractor.n_samples:
             raise InputError(
-                f"A clip of {longest / SAMPLE_RATE:.1f} s is past the model's {extractor.chunk_length} s window."
+                f"A clip of {longest / SAMPLE_RATE:.1f} s is past the {extractor.chunk_length} s window."
             )
         features = extractor(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
         encoder = self.model.get_encoder()

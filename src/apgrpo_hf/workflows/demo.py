@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from apgrpo_hf.demo.speaker import make_speaker
+from apgrpo_hf.demo.speaker import make_recordings
 from apgrpo_hf.workflows.adapt import AdaptOptions, adapt, claim
 
 _LABEL = (
@@ -14,7 +14,7 @@ _RECIPE = {"max_steps": 48, "gradient_accumulation_steps": 1, "learning_rate": 1
 
 def run_demo(output: Path, *, overwrite: bool = False) -> list[str]:
     claim(output, overwrite=overwrite)
-    make_speaker(output / "recordings")
+    make_recordings(output / "recordings")
     options = AdaptOptions(
         "openai/whisper-tiny", "openai/whisper-base", recipe_overrides=_RECIPE, overwrite=True
     )

@@ -189,5 +189,5 @@ def _rows(clips: list[Clip], source: EvidenceSource | None, journal: Journal) ->
 
 
 def _content_id(clips: list[Clip], source: EvidenceSource | None) -> str:
-    content = [(c.record.id, c.record.text, c.record.split, c.audio_key) for c in clips]
+    content = [vars(clip.record) | {"path": clip.audio_key} for clip in clips]
     return hashlib.sha256(json.dumps([content, source and source.id]).encode()).hexdigest()[:16]

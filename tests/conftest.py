@@ -1,0 +1,69 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+# Set before `datasets` is imported, so that test data stays out of the user's cache.
+_datasets_cache = tempfile.TemporaryDirectory()
+os.environ["HF_DATASETS_CACHE"] = _datasets_cache.name
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def whisper(tmp_path_factory):
+    import tiny
+
+    return tiny.make_whisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture(scope="session")
+def ctc(tmp_path_factory):
+    import tiny
+
+    return tiny.make_ctc(tmp_path_factory.mktemp("ctc"))
+
+
+@pytest.fixture(scope="session")
+def models(whisper, ctc):
+    return ["--anchor-model", whisper, "--ctc-model", ctc]
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory, models):
+    """24 transcribed clips: 16 to train on, and 4 each to validate and test on."""
+    import tiny
+
+    from apgrpo_hf.cli import main
+
+    root = tmp_path_factory.mktemp("prepared")
+    folder = tiny.make_folder(root / "recordings", 24, transcribed=24)
+    assert main(["prepare", "folder", str(folder), str(root / "dataset"), *models]) == 0
+    return root / "dataset"
+
+
+@pytest.fixture
+def apgrpo(capsys):
+    """Runs a command, checks its exit status, and gives what it printed."""
+    from apgrpo_hf.cli import main
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        actual = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert actual == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def no_weights(monkeypatch):
+    """Fails the test if any model's weights are loaded."""
+    from transformers import PreTrainedModel
+
+    monkeypatch.setattr(
+        PreTrainedModel, "from_pretrained", lambda *a, **k: pytest.fail("A model was loaded.")
+    )

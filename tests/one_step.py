@@ -1,0 +1,55 @@
+"""One SGD step of GRPO on 8 clips, on however many processes run this: one_step.py MODEL DATASET OUTPUT"""
+
+import os
+import sys
+
+import torch
+from peft import LoraConfig
+
+from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, load_policy
+from apgrpo_hf.dataset.reading import PreparedDataset
+
+LEARNING_RATE, BETA, GROUP, TEMPERATURE = 0.1, 0.3, 4, 0.8
+
+
+class Vowels:
+    def __call__(self, completions):
+        return [sum(map(text.count, "aeiou")) - 0.1 * len(text) for text in completions]
+
+    def coverage(self, completions):
+        return [min(1, len(text) / 20) for text in completions]
+
+
+def make_trainer(model, dataset, output):
+    policy = load_policy(model)
+    torch.manual_seed(0)
+    policy.add_adapter(LoraConfig(r=2, lora_alpha=1, target_modules="all", init_lora_weights=False))
+    args = SpeechGRPOConfig(
+        output_dir=str(output),
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=4 // int(os.environ.get("WORLD_SIZE", "1")),
+        num_generations=GROUP,
+        temperature=TEMPERATURE,
+        beta=BETA,
+        max_steps=1,
+        optim="sgd",
+        learning_rate=LEARNING_RATE,
+        max_grad_norm=0,
+        logging_steps=1,
+        use_cpu=True,
+    )
+    data = PreparedDataset.open(dataset)
+    trainer = SpeechGRPOTrainer(
+        policy, Vowels(), args, data.split("train").take(8), data.split("validation").take(3)
+    )
+    # Away from the reference, so that the KL term has a gradient.
+    for weight in policy.parameters():
+        if weight.requires_grad:
+            weight.data *= 1.3
+    return trainer
+
+
+if __name__ == "__main__":
+    trainer = make_trainer(*sys.argv[1:])
+    trainer.train()
+    trainer.accelerator.end_training()

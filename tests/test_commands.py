@@ -1,0 +1,143 @@
+import json
+import subprocess
+import sys
+
+import jiwer
+import pytest
+import soundfile
+import tiny
+from peft import PeftModel
+from transformers import WhisperForConditionalGeneration
+
+from apgrpo_hf.evaluation.comparison import Comparison, System
+from apgrpo_hf.evaluation.predicting import Prediction
+from apgrpo_hf.evaluation.report import write_results
+from apgrpo_hf.metrics import normalise
+from apgrpo_hf.workflows import adapt
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def system(name, *texts):
+    return System(name, [Prediction(text, False) for text in texts])
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, apgrpo_hf.cli as c; c.build_parser(); sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_evaluate(apgrpo, whisper, prepared, tmp_path):
+    command = ["evaluate", whisper, prepared, tmp_path, "--split", "train", "--baseline", whisper]
+    assert "no change" in apgrpo(*command).out
+    rows, metrics = (
+        read_lines(tmp_path / "predictions.jsonl"),
+        json.loads((tmp_path / "metrics.json").read_text()),
+    )
+    texts = ([normalise(row[key]) for row in rows] for key in ("reference", "prediction"))
+    assert len(rows) == 16 and metrics["wer"] == pytest.approx(jiwer.wer(*texts))
+    assert metrics["anchor_model"]["wer"] == metrics["wer"]
+    assert metrics["change"]["wer"] == {"difference": 0, "interval": [0, 0]}
+    assert "not empty" in apgrpo(*command, status=2).err
+    assert "no split 'dev'" in apgrpo(*command, "--overwrite", "--split", "dev", status=2).err
+
+
+def test_findings_follow_the_figures_and_text_stays_text(tmp_path):
+    ids = [f"<img src={index}>" for index in range(7)]
+    comparison = Comparison(
+        split="test",
+        language="en",
+        ids=ids,
+        takes=ids,
+        references=[*["open the red door"] * 6, None],
+        model=system("<b>new", *["open the bed door"] * 6, "<script>x</script> y"),
+        baseline=system("old", *["open a bed door"] * 7),
+        anchor_model=system("big", *["open the red door"] * 7),
+    )
+    summary = "\n".join(write_results(comparison, tmp_path))
+    assert "6 of 7 test clips (24 words)" in summary
+    assert "WER went from 0.500 to 0.250: better (change -0.250, 95% interval -0.250 to -0.250)" in summary
+    assert "It beats this model" in summary
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page and "<b>new" not in page
+
+
+def test_one_lucky_clip_is_within_chance(tmp_path):
+    ids = list("abcdefgh")
+    before, after = system("old", "no " * 30, *["red"] * 7), system("new", *["red"] * 8)
+    summary = write_results(Comparison("test", "en", ids, ids, ["red"] * 8, after, before), tmp_path)
+    assert "better, but within chance" in summary[1]
+
+
+def test_transcribe_goes_on_past_a_bad_file(apgrpo, whisper, tmp_path):
+    folder = tiny.make_folder(tmp_path, 1)
+    soundfile.write(folder / "silent.wav", [0.0] * 9000, 16_000)
+    alone = apgrpo("transcribe", whisper, folder / "clip00.wav").out
+    printed = apgrpo(
+        "transcribe", whisper, folder / "silent.wav", folder / "no.wav", folder / "clip00.wav", status=2
+    )
+    assert alone.strip() and printed.out == f"{folder / 'clip00.wav'}\t{alone}"
+    assert "silent.wav: silence" in printed.err and "no.wav: file not found" in printed.err
+
+
+def test_score(apgrpo, prepared, tmp_path, no_weights):
+    lines = [{"id": "clip03", "text": text, "note": 1} for text in ("red", "red " * 40)]
+    (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    short, loop = map(json.loads, apgrpo("score", prepared, tmp_path / "c.jsonl").out.splitlines())
+    assert lines[0].items() <= short.items()
+    assert short["reward"] == pytest.approx(sum(short["parts"].values())) and short["reward"] > loop["reward"]
+    (tmp_path / "c.jsonl").write_text('\n{"id": "clip99", "text": ""}')
+    assert "c.jsonl, line 2" in apgrpo("score", prepared, tmp_path / "c.jsonl", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("clips", "transcribed", "stages", "chosen_by", "tested"),
+    [(14, 0, ["apgrpo"], "reward", 0), (16, 6, ["apgrpo"], "wer", 3), (40, 40, ["sft", "apgrpo"], "wer", 6)],
+)
+def test_adapt(apgrpo, whisper, models, tmp_path, clips, transcribed, stages, chosen_by, tested):
+    folder, output = tiny.make_folder(tmp_path / "in", clips, transcribed), tmp_path / "out"
+    command = ["adapt", folder, output, "--model", whisper, *models, "--max-steps", 2]
+    printed = apgrpo(*command)
+    run, metrics = (json.loads((output / name).read_text()) for name in ("run.json", "metrics.json"))
+    assert (list(run["stages"]), run["chosen_by"], metrics["clips_with_reference"]) == (
+        stages,
+        chosen_by,
+        tested,
+    )
+    assert "too few anchors" in printed.err
+    assert ("WER is unknown" in printed.out) == (metrics["wer"] is None) == (tested == 0)
+    assert "Anchor model" in (output / "report.html").read_text()
+
+    row = read_lines(output / "predictions.jsonl")[0]
+    assert apgrpo("transcribe", output, folder / f"{row['id']}.wav").out.split() == row["prediction"].split()
+    PeftModel.from_pretrained(WhisperForConditionalGeneration.from_pretrained(whisper), output)
+    assert "not empty" in apgrpo(*command, status=2).err
+
+
+def test_adapt_goes_on_after_a_kill_and_starts_anew_for_new_transcripts(
+    apgrpo, whisper, models, tmp_path, monkeypatch
+):
+    folder, output = tiny.make_folder(tmp_path / "in", 14), tmp_path / "out"
+    command = ["adapt", folder, output, "--model", whisper, *models, "--max-steps", 1]
+
+    def kill(*arguments, **options):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(adapt, "evaluate", kill)
+        apgrpo(*command, status=130)
+    with monkeypatch.context() as patch:
+        patch.setattr(adapt, "train", kill)
+        assert "WER is unknown" in apgrpo(*command).out
+
+    tiny.make_folder(folder, 14, transcribed=4)
+    printed = apgrpo(*command, "--overwrite")
+    assert "Reusing the evidence of 14" in printed.err and "WER went from" in printed.out
+    assert json.loads((output / "run.json").read_text())["chosen_by"] == "wer"
+
+
+def test_adapt_refuses_too_few_clips_before_any_model_loads(apgrpo, whisper, models, tmp_path, no_weights):
+    command = ["adapt", tiny.make_folder(tmp_path / "in", 5), tmp_path / "out", "--model", whisper, *models]
+    assert "too few clips" in apgrpo(*command, status=2).err

@@ -1,0 +1,200 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pytest
+import soundfile
+import tiny
+
+from apgrpo_hf.dataset import writing
+from apgrpo_hf.dataset.reading import PreparedDataset, waveform
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.evidence.ppg import PosteriorModel
+
+
+def rows_of(folder):
+    dataset = PreparedDataset.open(folder)
+    return {row["id"]: row for name in dataset.splits for row in dataset.split(name)}
+
+
+def assert_same_evidence(first, second):
+    assert first.keys() == second.keys()
+    for clip_id, row in first.items():
+        np.testing.assert_allclose(row["ppg"], second[clip_id]["ppg"], atol=0.01)
+        assert row["anchors"] == [pytest.approx(word, abs=1e-3) for word in second[clip_id]["anchors"]]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tiny.make_folder(tmp_path / "recordings", 6, transcribed=2)
+
+
+@pytest.fixture
+def clips_heard(monkeypatch):
+    heard, run = [], PosteriorModel.__call__
+    monkeypatch.setattr(
+        PosteriorModel, "__call__", lambda self, clips: heard.extend(clips) or run(self, clips)
+    )
+    return heard
+
+
+def test_datasets_opens_it(prepared):
+    dataset = datasets.load_dataset(str(prepared))
+    assert dataset.num_rows == {"train": 16, "validation": 4, "test": 4}
+    row = dataset["train"][0]
+    index = int(row["id"].removeprefix("clip"))
+    assert row["text"] == tiny.sentence(index)
+    assert waveform(row) == pytest.approx(tiny.sound(index, 0.8 + 0.1 * (index % 7)), abs=1e-4)
+    assert np.exp(row["ppg"]).sum(axis=1) == pytest.approx(1, abs=0.01)
+    assert len(row["ppg"]) == pytest.approx(50 * row["duration"], abs=2)
+    assert set(row["anchors"][0]) == {"word", "start", "end", "asr_confidence", "ctc_confidence"}
+
+
+def test_datasets_tells_two_folders_of_one_name_apart(apgrpo, tmp_path):
+    for person, clips in (("a", 4), ("b", 5)):
+        folder = tiny.make_folder(tmp_path / person / "in", clips)
+        apgrpo("prepare", "folder", folder, tmp_path / person / "dataset", "--no-evidence")
+        assert sum(datasets.load_dataset(str(tmp_path / person / "dataset")).num_rows.values()) == clips
+
+
+def test_shards_hold_every_clip_once(apgrpo, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "_CLIPS_A_GROUP", 2)
+    monkeypatch.setattr(writing, "_GROUPS_A_SHARD", 2)
+    apgrpo("prepare", "folder", tiny.make_folder(tmp_path / "in", 15), tmp_path / "out", "--no-evidence")
+    assert len(list((tmp_path / "out/data").glob("train-*"))) == 3
+    assert (
+        sum(datasets.load_dataset(str(tmp_path / "out")).num_rows.values())
+        == len(rows_of(tmp_path / "out"))
+        == 15
+    )
+
+
+@pytest.mark.parametrize(("units", "norm"), [(tiny.LETTERS, "group"), (tiny.PHONES, "layer")])
+def test_evidence_does_not_depend_on_the_batch(apgrpo, tmp_path, folder, whisper, units, norm):
+    models = ["--anchor-model", whisper, "--ctc-model", tiny.make_ctc(tmp_path / "ctc", units, norm)]
+    for size in (1, 6):
+        apgrpo("prepare", "folder", folder, tmp_path / str(size), *models, "--batch-size", size)
+    assert_same_evidence(rows_of(tmp_path / "1"), rows_of(tmp_path / "6"))
+    assert PreparedDataset.open(tmp_path / "1").evidence().phonemes == (units is tiny.PHONES)
+
+
+KILLED_IN_THIRD_BATCH = """
+import os, sys
+from apgrpo_hf.cli import main
+from apgrpo_hf.evidence.ppg import PosteriorModel
+run, batches = PosteriorModel.__call__, iter([True, True, False])
+PosteriorModel.__call__ = lambda self, clips: run(self, clips) if next(batches) else os._exit(9)
+main(sys.argv[1:])
+"""
+
+
+def test_a_killed_run_goes_on_but_not_with_other_models(apgrpo, tmp_path, folder, models, clips_heard):
+    command = ["prepare", "folder", folder, tmp_path / "out", *models, "--batch-size", "2"]
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_IN_THIRD_BATCH, *command], check=False).returncode == 9
+    )
+    with pytest.raises(InputError, match="not a finished dataset"):
+        PreparedDataset.open(tmp_path / "out")
+    shutil.copytree(tmp_path / "out", tmp_path / "other")
+
+    apgrpo(*command)
+    assert len(clips_heard) == 2
+    apgrpo("prepare", "folder", folder, tmp_path / "unbroken", *models)
+    assert_same_evidence(rows_of(tmp_path / "out"), rows_of(tmp_path / "unbroken"))
+
+    clips_heard.clear()
+    other = tiny.make_ctc(tmp_path / "ctc", seed=1)
+    apgrpo("prepare", "folder", folder, tmp_path / "other", *models, "--ctc-model", other)
+    assert len(clips_heard) == 6
+
+
+def test_overwriting_reuses_only_what_is_unchanged(apgrpo, tmp_path, folder, whisper, clips_heard):
+    ctc = tiny.make_ctc(tmp_path / "ctc")
+    command = ["prepare", "folder", folder, tmp_path / "out", "--anchor-model", whisper, "--ctc-model", ctc]
+    apgrpo(*command)
+    before = rows_of(tmp_path / "out")
+    (tmp_path / "out/notes.txt").write_text("mine")
+    assert "not empty" in apgrpo(*command, status=2).err
+
+    soundfile.write(folder / "clip00.wav", tiny.sound(99), 16_000)
+    (folder / "clip05.txt").write_text("new words")
+    apgrpo(*command, "--overwrite")
+    after = rows_of(tmp_path / "out")
+    assert len(clips_heard) == 6 + 1
+    assert after["clip05"]["text"] == "new words"
+    assert np.array_equal(after["clip05"]["ppg"], before["clip05"]["ppg"])
+
+    tiny.make_ctc(Path(ctc), seed=1)
+    apgrpo(*command, "--overwrite")
+    assert len(clips_heard) == 7 + 6
+    assert (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+def test_bad_files_are_counted_by_reason(apgrpo, tmp_path, folder, no_weights):
+    (folder / "empty.wav").touch()
+    (folder / "words.mp3").write_text("not audio")
+    (folder / "cut.wav").write_bytes((folder / "clip00.wav").read_bytes()[:9000])
+    soundfile.write(folder / "frameless.wav", np.zeros(0), 16_000)
+    soundfile.write(folder / "silent.wav", np.full(16_000, 0.1), 16_000)
+    soundfile.write(folder / "nan.wav", np.full(16_000, np.nan), 16_000, subtype="FLOAT")
+    soundfile.write(folder / "long.flac", tiny.sound(0, 30.1), 16_000)
+    soundfile.write(folder / "click.wav", tiny.sound(0, 0.01), 16_000)
+    (folder / "clip03.txt").write_text(" \n")
+    printed = apgrpo("prepare", "folder", folder, tmp_path / "out", "--no-evidence")
+
+    entries = map(json.loads, (tmp_path / "out/problems.jsonl").read_text().splitlines())
+    assert {Path(entry["file"]).name: entry["reason"] for entry in entries} == {
+        "empty.wav": "empty file",
+        "frameless.wav": "empty file",
+        "words.mp3": "not readable as WAV, FLAC, MP3 or OGG",
+        "cut.wav": "truncated or corrupt",
+        "silent.wav": "silence",
+        "nan.wav": "NaN or infinite samples",
+        "long.flac": "longer than 30 s",
+        "click.wav": "shorter than 0.1 s",
+        "clip03.wav": "blank transcript",
+    }
+    assert "2 skipped (empty file)" in printed.out and "nan.wav" in printed.err
+    rows = rows_of(tmp_path / "out")
+    assert len(rows) == 6 and rows["clip03"]["text"] is None
+
+
+def test_duplicate_ids_are_refused(apgrpo, tmp_path, folder, models, no_weights):
+    soundfile.write(folder / "clip01.flac", tiny.sound(50), 16_000)
+    error = apgrpo("prepare", "folder", folder, tmp_path / "out", *models, status=2).err
+    assert "clip01.flac" in error and "clip01.wav" in error and "duplicate id" in error
+
+
+def test_a_copied_file_cannot_cross_splits(apgrpo, tmp_path, folder):
+    shutil.copy(folder / "clip00.wav", folder / "copy.wav")
+    apgrpo("prepare", "folder", folder, tmp_path / "out", "--no-evidence")
+    assert rows_of(tmp_path / "out")["copy"]["take"] == "clip00"
+    (folder / "metadata.csv").write_text("file_name,split\nclip00.wav,train\ncopy.wav,test\n")
+    assert "same audio" in apgrpo("prepare", "folder", folder, tmp_path / "b", "--no-evidence", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("language", "cause"), [("de", "does not cover"), ("fr", "does not know"), ("zh", "no spaces")]
+)
+def test_uncovered_languages_are_refused(apgrpo, tmp_path, folder, models, no_weights, language, cause):
+    assert (
+        cause
+        in apgrpo("prepare", "folder", folder, tmp_path / "o", *models, "--language", language, status=2).err
+    )
+
+
+def test_models_of_the_wrong_kind_are_refused(apgrpo, tmp_path, folder, whisper, ctc, no_weights):
+    command = ["prepare", "folder", folder, tmp_path / "out"]
+    assert "not a CTC" in apgrpo(*command, "--anchor-model", whisper, "--ctc-model", whisper, status=2).err
+    assert "supported families" in apgrpo(*command, "--anchor-model", ctc, "--ctc-model", ctc, status=2).err
+
+
+def test_a_newer_format_is_refused(prepared, tmp_path):
+    manifest = json.loads((prepared / "apgrpo.json").read_text())
+    (tmp_path / "apgrpo.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(InputError, match="newer apgrpo-hf"):
+        PreparedDataset.open(tmp_path)

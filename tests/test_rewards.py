@@ -1,0 +1,184 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tiny
+from datasets import Dataset, DatasetDict
+from hypothesis import given
+from hypothesis import strategies as st
+from tslearn.metrics import SoftDTW
+
+from apgrpo_hf.dataset.manifest import EvidenceSource
+from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.evidence.alignment import align_words
+from apgrpo_hf.rewards import load_rewards
+from apgrpo_hf.rewards.anchors import Anchor, AnchorRule
+from apgrpo_hf.rewards.sounds import SoundModel
+
+TRUTH = "please bring the water to my garden window"
+CLEAR = ("please", "water", "window")
+CHEATS = {
+    "nothing": "",
+    "anchors only": "please water window",
+    "anchors and filler": "please uh water uh window",
+    "first half": "please bring the water",
+    "twice": f"{TRUTH} {TRUTH}",
+    "invented tail": f"{TRUTH} right now",
+    "tail in brackets": f"{TRUTH} [right now]",
+    "another clip": "the kettle is boiling",
+    "digits": f"{TRUTH} 42",
+    "another script": f"{TRUTH} 谢谢",
+    "markup": f"{TRUTH} ♪",
+    "padding": TRUTH + "." * 20,
+}
+
+
+class Clip:
+    """TRUTH as a sure CTC model hears it, with an anchor model sure only of CLEAR."""
+
+    def __init__(self, prepared, units):
+        delimiter = units.index("|") if "|" in units else None
+        source = EvidenceSource("a", "1", "c", "2", "en", units, 0, delimiter, units is tiny.PHONES)
+        self.alphabet = source.alphabet()
+        ppg = tiny.clear_ppg(self.alphabet, TRUTH.split())
+        words = [(word, 0.9 if word in CLEAR else 0.5) for word in TRUTH.split()]
+        duration = len(ppg) / 50
+        self.row = {
+            "anchors": align_words(words, ppg, duration, self.alphabet),
+            "ppg": ppg,
+            "duration": duration,
+            "evidence_id": source.id,
+        }
+        manifest = replace(PreparedDataset.open(prepared).manifest, evidence=source)
+        self.dataset = PreparedDataset(prepared, manifest, DatasetDict(train=Dataset.from_list([self.row])))
+
+    def score(self, name, texts, row=None, **options):
+        (reward,) = load_rewards([name], self.dataset, {name: options})
+        return reward(texts, **{key: [value] * len(texts) for key, value in (self.row | (row or {})).items()})
+
+
+@pytest.fixture(scope="module", params=[tiny.LETTERS, tiny.PHONES], ids=["letters", "phones"])
+def clip(request, prepared):
+    return Clip(prepared, request.param)
+
+
+def heard(word, asr, ctc):
+    return {"word": word, "start": 0.0, "end": 1.0, "asr_confidence": asr, "ctc_confidence": ctc}
+
+
+def test_alignment_gives_each_word_its_frames(clip):
+    first, second = clip.row["anchors"][:2]
+    units = len(clip.alphabet.spell("please"))
+    assert (first["start"], first["end"]) == pytest.approx((3 / 50, (3 * units + 1) / 50))
+    assert first["ctc_confidence"] == pytest.approx(0.98, abs=1e-4)
+    assert second["start"] > first["end"]
+
+
+def test_words_that_cannot_fit_are_kept_without_times(clip):
+    words = align_words([("window", 0.9)] * 200, clip.row["ppg"], 2.0, clip.alphabet)
+    assert len(words) == 200 and {word["start"] for word in words} == {None}
+
+
+def test_anchor_selection():
+    words = [heard("Red,", 0.9, 0.95), heard("to", 1, 1), heard("door", 0.9, 0.2), heard("cat", 0.5, 1)]
+    assert AnchorRule("en").select(words) == [Anchor("red", 0, 1, 0.9)]
+    assert AnchorRule("en", published=True).select(words) == [
+        Anchor("red", 0, 1, 0.9),
+        Anchor("door", 0, 1, 0.2),
+    ]
+
+
+def test_a_missing_word_does_not_cost_the_anchors_after_it():
+    anchors = [Anchor(word, 0, 1, 1) for word in ("the", "water", "boils", "the")]
+    words = ["a", "wader", "boils", "the"]
+    assert [match.position for match in AnchorRule("en").match(anchors, words)] == [1, 2, 3]
+    assert [match.position for match in AnchorRule("en", published=True).match(anchors, words)] == [3]
+
+
+def test_gate_values(clip):
+    assert clip.score("anchor_gate", [TRUTH, "water", ""]) == pytest.approx([1, 0.05 + 0.95 / 3, 0.05])
+    (gate,) = load_rewards(["anchor_gate"], clip.dataset)
+    assert gate(["anything"], anchors=[[]]) == [1.0]
+    assert gate.coverage(["anything"], anchors=[[]]) == [None]
+
+
+def test_confusion_follows_place_and_ignores_unused_units(clip):
+    sounds = SoundModel.fit(clip.alphabet, [clip.row["ppg"]])
+    p, b, z_or_s = (clip.alphabet.sounds[unit] for unit in "pbt")
+    row = sounds.confusion[p]
+    assert row[[b, z_or_s]] / row[p] == pytest.approx([0.4, 0.1])
+    assert row[np.unique(clip.row["ppg"].argmax(axis=1))].sum() == pytest.approx(1)
+
+
+def test_durations_are_mean_runs(clip):
+    unit = clip.alphabet.sounds["m"]
+    ppg = np.eye(len(clip.alphabet.units))[[unit] * 2 + [0] + [unit] * 4]
+    assert list(SoundModel.fit(clip.alphabet, [ppg]).path(["me"])).count(unit) == 3
+
+
+def test_published_reward_worked_out_by_hand(clip):
+    """Without "window", the spans are "bring the" and all that follows "water"."""
+    confusion = SoundModel.fit(clip.alphabet, [clip.row["ppg"]]).confusion
+
+    def span(said, written):
+        ppg = tiny.clear_ppg(clip.alphabet, said.split())
+        frames = np.exp(ppg[~np.isin(ppg.argmax(axis=1), [0, clip.alphabet.delimiter])]).astype(float)
+        path = [unit for word in written.split() for unit in clip.alphabet.spell(word)]
+        costs = -np.log(frames @ confusion[path].T + 1e-8)
+        return -SoftDTW(costs, 0.1).compute() / sum(costs.shape)
+
+    spans = span("bring the", "ring a"), span("to my garden window", "to me")
+    expected = math.log(0.05 + 0.95 * 2 / 3) + np.mean(spans)
+    assert clip.score("published", ["please ring a water to me"]) == pytest.approx([expected], rel=1e-4)
+
+
+def test_published_reward_has_its_known_hole(clip):
+    truth, cheat = clip.score("published", [TRUTH, CHEATS["anchors only"]])
+    assert cheat > truth
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+@pytest.mark.parametrize(
+    "options", [{}, {"transcript_weight": 0}, {"transcript_weight": 0, "ctc_weight": 0}], ids=str
+)
+def test_default_reward_is_not_cheated(clip, cheat, options):
+    truth, cheated = clip.score("default", [TRUTH, CHEATS[cheat]], **options)
+    assert cheated < truth
+
+
+def test_a_near_sound_beats_a_far_one_even_without_anchors(clip):
+    texts = [TRUTH.replace("my", word) for word in ("my", "by", "guy")]
+    true, near, far = clip.score("default", texts, row={"anchors": []})
+    assert true > near > far
+
+
+def test_a_longer_loop_is_worse_even_past_the_clips_frames(clip):
+    rewards = clip.score("default", ["water " * count for count in (10, 50, 100)], transcript_weight=0)
+    assert np.isfinite(rewards).all() and rewards[0] > rewards[1] > rewards[2]
+
+
+def test_a_looping_anchor_model_is_not_imitated(clip):
+    row = {"anchors": [heard("no", 0.5, 0.1)] * 9}
+    assert clip.score("default", [TRUTH], row) == clip.score("default", [TRUTH], row, transcript_weight=0)
+
+
+@given(
+    texts=st.lists(st.text(max_size=40), min_size=1, max_size=4),
+    name=st.sampled_from(["default", "published"]),
+)
+def test_any_text_scores_finitely_and_as_it_would_alone(clip, texts, name):
+    together = clip.score(name, texts)
+    assert np.isfinite(together).all()
+    assert together[-1] == pytest.approx(clip.score(name, texts[-1:])[0], rel=1e-5)
+
+
+def test_evidence_from_another_model_is_refused(clip):
+    with pytest.raises(InputError, match="other models"):
+        clip.score("default", [TRUTH], row={"evidence_id": "other"})
+
+
+def test_wer_reward_counts_bracketed_text(clip):
+    assert clip.score("wer", ["red door (and more)"], row={"text": "Red door."}) == [-1.0]
+    assert clip.score("wer", ["red door"], row={"text": None}) == [None]

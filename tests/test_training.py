@@ -1,0 +1,217 @@
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import one_step
+import pytest
+import torch
+from peft import get_peft_model_state_dict
+from plain import plain_log_probs
+from safetensors.torch import load_file
+from transformers import TrainerCallback
+
+from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, SpeechSFTConfig, SpeechSFTTrainer, load_policy
+from apgrpo_hf.dataset.reading import PreparedDataset, waveform
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.training import objective
+from apgrpo_hf.training.multiplier import CoverageMultiplier
+from apgrpo_hf.training.selection import Selection, Validation
+
+
+@pytest.fixture
+def grpo(whisper, prepared, tmp_path):
+    def make(reward, callbacks=None, **settings):
+        data = PreparedDataset.open(prepared)
+        settings = {"max_steps": 2, "per_device_train_batch_size": 4, "logging_steps": 1} | settings
+        args = SpeechGRPOConfig(output_dir=str(tmp_path / "run"), **settings)
+        splits = data.split("train"), data.split("validation")
+        return SpeechGRPOTrainer(load_policy(whisper), reward, args, *splits, callbacks=callbacks)
+
+    return make
+
+
+def share_of_e(completions):
+    return [text.count("e") / max(len(text), 1) for text in completions]
+
+
+def z_scores(values):
+    values = torch.tensor(values, dtype=torch.float64).view(-1, one_step.GROUP)
+    spread = values.std(1, keepdim=True)
+    return torch.where(spread > 1e-6, (values - values.mean(1, keepdim=True)) / spread, 0)
+
+
+@pytest.fixture(scope="module")
+def plain_step(whisper, prepared, tmp_path_factory):
+    """The loss, the new weights and the mean coverage of `one_step`, worked out without the trainer."""
+    trainer = one_step.make_trainer(whisper, prepared, tmp_path_factory.mktemp("plain"))
+    policy, rows = trainer.policy, list(trainer.train_dataset)
+    clips = [waveform(row) for row in rows]
+    completions = policy.sample(
+        clips, one_step.GROUP, one_step.TEMPERATURE, [trainer._seed(r["id"]) for r in rows]
+    )
+    texts, reward = policy.texts(completions), one_step.Vowels()
+    advantages = z_scores(reward(texts)) + z_scores(reward.coverage(texts))
+    with torch.no_grad(), policy.as_reference():
+        reference = plain_log_probs(policy, clips, completions)
+    log_probs = plain_log_probs(policy, clips, completions)
+    kl = (reference - log_probs).exp() - (reference - log_probs) - 1
+    per_token = -(log_probs - log_probs.detach()).exp() * advantages[..., None] + one_step.BETA * kl
+    loss = per_token[completions.mask].mean()
+    loss.backward()
+    before = {name: weight.clone() for name, weight in get_peft_model_state_dict(policy.model).items()}
+    torch.optim.SGD(policy.parameters(), one_step.LEARNING_RATE).step()
+    return loss.item(), before, get_peft_model_state_dict(policy.model), np.mean(reward.coverage(texts))
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_step_has_the_loss_and_gradients_of_the_plain_way(
+    whisper, prepared, tmp_path, plain_step, processes
+):
+    if processes == 1:
+        one_step.make_trainer(whisper, prepared, tmp_path).train()
+    else:
+        launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
+        subprocess.run(
+            [sys.executable, *launch, one_step.__file__, whisper, prepared, tmp_path], check=True, timeout=300
+        )
+    loss, before, after, coverage = plain_step
+    saved = load_file(tmp_path / "checkpoint-1/adapter_model.safetensors")
+    step = {name: (before[name] - saved[name]) / one_step.LEARNING_RATE for name in before}
+    expected = {name: (before[name] - after[name]) / one_step.LEARNING_RATE for name in before}
+    assert max(gradient.abs().max() for gradient in expected.values()) > 1e-2
+    torch.testing.assert_close(step, expected, atol=2e-5, rtol=1e-3)
+
+    logged = next(
+        e for e in json.loads((tmp_path / "trainer_state.json").read_text())["log_history"] if "loss" in e
+    )
+    assert (logged["loss"], logged["coverage"]) == pytest.approx((loss, coverage), abs=1e-4)
+    state = json.loads((tmp_path / "checkpoint-1/speech_trainer_state.json").read_text())
+    assert state["mu"] == pytest.approx(1 + 0.1 * 0.1 * (0.95 - coverage))
+    assert len(state["validation"][0]["words"]) == 3
+
+
+def test_a_few_steps_raise_a_known_reward(grpo):
+    trainer = grpo(share_of_e, max_steps=20, learning_rate=0.02, beta=0)
+    trainer.train()
+    rewards = [entry["reward"] for entry in trainer.state.log_history if "reward" in entry]
+    assert np.mean(rewards[-3:]) > np.mean(rewards[:3]) + 0.3
+
+
+def test_a_run_that_learns_nothing_says_so_and_keeps_step_0(grpo, tmp_path, caplog):
+    def only_samples_score(completions, id):
+        return share_of_e(completions) if len(set(id)) < len(id) else [0.0] * len(id)
+
+    grpo(only_samples_score, learning_rate=0.05).train()
+    assert "Training did not help" in caplog.text
+    assert json.loads((tmp_path / "run/run.json").read_text())["helped"] is False
+    for folder, is_trained in (("run", False), ("run/checkpoint-2", True)):
+        weights = load_file(tmp_path / folder / "adapter_model.safetensors")
+        assert any(weight.any() for name, weight in weights.items() if "lora_B" in name) == is_trained
+
+
+def test_text_reaches_only_a_reward_that_names_it(grpo):
+    seen = {}
+
+    def curious(completions, **columns):
+        seen["curious"] = set(columns)
+        return [0.0] * len(completions)
+
+    def supervised(completions, text):
+        seen["supervised"] = text
+        return [0.0] * len(completions)
+
+    alone = grpo(curious)
+    assert "text" not in alone.train_dataset.column_names + alone.eval_dataset.column_names
+    grpo([curious, supervised], max_steps=1).train()
+    assert "anchors" in seen["curious"] and "text" not in seen["curious"]
+    assert all(seen["supervised"])
+
+
+def test_a_nan_reward_stops_the_run(grpo):
+    with pytest.raises(InputError, match="NaN or infinity for the clip clip"):
+        grpo(lambda completions: [float("nan")] * len(completions)).train()
+
+
+class Kill(TrainerCallback):
+    def on_step_begin(self, args, state, control, **_):
+        if state.global_step == 4:
+            raise KeyboardInterrupt
+
+
+def test_a_resumed_run_equals_an_unbroken_one(grpo, tmp_path):
+    settings = {"max_steps": 6, "learning_rate": 0.01, "save_strategy": "steps", "save_steps": 3}
+    unbroken = grpo(one_step.Vowels(), **settings)
+    unbroken.train()
+    (tmp_path / "run").rename(tmp_path / "unbroken")
+    with pytest.raises(KeyboardInterrupt):
+        grpo(one_step.Vowels(), [Kill()], **settings).train()
+    resumed = grpo(one_step.Vowels(), **settings)
+    resumed.train(resume_from_checkpoint=True)
+    assert resumed.summary() == unbroken.summary() and resumed.multiplier == unbroken.multiplier
+    for name in ("adapter_model.safetensors", "checkpoint-6/adapter_model.safetensors"):
+        torch.testing.assert_close(
+            load_file(tmp_path / "run" / name), load_file(tmp_path / "unbroken" / name)
+        )
+
+
+def test_sft_learns_its_transcripts(whisper, prepared, tmp_path):
+    clips = PreparedDataset.open(prepared).split("train").take(2).map(lambda _: {"text": "red"})
+    args = SpeechSFTConfig(output_dir=str(tmp_path), max_steps=30, learning_rate=0.02, save_strategy="no")
+    SpeechSFTTrainer(load_policy(whisper), args, clips, clips).train()
+    policy = load_policy(tmp_path)
+    assert policy.texts(policy.greedy([waveform(clips[0])])) == ["red"]
+
+
+def test_sft_refuses_a_transcript_past_the_models_limit(whisper, prepared, tmp_path):
+    clips = PreparedDataset.open(prepared).split("test").map(lambda _: {"text": "red " * 99})
+    with pytest.raises(InputError, match=r"transcript of clip\d+ has 397 tokens"):
+        SpeechSFTTrainer(load_policy(whisper), SpeechSFTConfig(output_dir=str(tmp_path)), clips, clips)
+
+
+def test_pushing_is_refused(grpo):
+    with pytest.raises(InputError, match="health data"):
+        grpo(share_of_e, push_to_hub=True)
+    with pytest.raises(InputError, match="health data"):
+        grpo(share_of_e).push_to_hub()
+
+
+def test_advantages_standardise_each_part_alone():
+    rewards = np.array([[10.0, 20, 30], [5, 5, 5 + 1e-9], [1, 2, 3]])
+    coverage = np.array([[0.3, 0.2, 0.1], [0.1, 0.2, 0.3], [np.nan] * 3])
+    expected = [[1, 0, -1], [-2, 0, 2], [-1, 0, 1]]
+    np.testing.assert_allclose(objective.advantages(rewards, coverage, mu=2), expected, atol=1e-9)
+
+
+def test_the_ratio_is_clipped_only_where_it_would_gain():
+    ratios = torch.tensor([[2.0, 0.5], [2.0, 0.5]])
+    loss = objective.clipped_loss(ratios.log(), torch.zeros(2, 2), torch.tensor([1.0, -1.0]), 0.2)
+    torch.testing.assert_close(loss, torch.tensor([[-1.2, -0.5], [2.0, 0.8]]))
+
+
+def test_mu_follows_coverage_within_its_bounds():
+    multiplier = CoverageMultiplier(1.0, 0.95, 0.1, 0.9, 5.0)
+    multiplier.update(0.45)
+    multiplier.update(0.45)
+    assert multiplier.value == pytest.approx(1 + 0.005 + 0.0095)
+    for coverage, bound in ((0.0, 5), (1.0, 0)):
+        for _ in range(2000):
+            multiplier.update(coverage)
+        assert multiplier.value == bound
+
+
+@pytest.mark.parametrize(
+    ("words", "rejected"), [([10, -1, -1], "loops"), ([10, 7, 30], "shrinks"), ([10, 9, 3], None)]
+)
+def test_a_higher_reward_does_not_excuse_looping_or_shrinking(words, rejected):
+    selection = Selection("reward")
+    selection.add(Validation(0, {"reward": -2}, [10, 10, -1]))
+    assert selection.add(Validation(5, {"reward": -1}, words)) == (rejected is None)
+    assert selection.history[-1].rejected == rejected
