@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import tiny
+from transformers import Wav2Vec2Model
 
 from apgrpo_hf.dataset import writing
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
@@ -191,6 +192,14 @@ def test_models_of_the_wrong_kind_are_refused(apgrpo, tmp_path, folder, whisper,
     command = ["prepare", "folder", folder, tmp_path / "out"]
     assert "not a CTC" in apgrpo(*command, "--anchor-model", whisper, "--ctc-model", whisper, status=2).err
     assert "supported families" in apgrpo(*command, "--anchor-model", ctc, "--ctc-model", ctc, status=2).err
+
+
+def test_a_checkpoint_without_a_ctc_head_is_refused(tmp_path):
+    name = tiny.make_ctc(tmp_path)
+    Wav2Vec2Model.from_pretrained(name).save_pretrained(tmp_path / "bare")
+    shutil.copy(tmp_path / "bare/model.safetensors", tmp_path)
+    with pytest.raises(InputError, match="lacks the weights lm_head"):
+        PosteriorModel(name, "cpu")
 
 
 def test_a_newer_format_is_refused(prepared, tmp_path):

@@ -25,7 +25,7 @@ def run_command(command: Callable[[], None]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Stopped. The same command goes on from the last finished step.", file=sys.stderr)
+        print("Stopped. Preparation and training go on if you run the same command again.", file=sys.stderr)
         return 130
     finally:
         logger.removeHandler(handler)

@@ -1,18 +1,33 @@
 """Runs a frozen CTC model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoFeatureExtractor, AutoModelForCTC
+from transformers import AutoFeatureExtractor, AutoModelForCTC, logging
 
 from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.errors import InputError
+
+
+def _load(name: str) -> Any:
+    # transformers warns alike of a missing head, which makes the PPG noise, and of a missing training mask.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        model, report = AutoModelForCTC.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    finally:
+        logging.set_verbosity(verbosity)
+    if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
+        raise InputError(f"{name} is not a trained CTC model: it lacks the weights {missing[0]}.")
+    return model
 
 
 class PosteriorModel:
     def __init__(self, name: str, device: torch.device) -> None:
         self._features = AutoFeatureExtractor.from_pretrained(name)
-        self._model = AutoModelForCTC.from_pretrained(name, dtype=torch.float32).to(device).eval()
+        self._model = _load(name).to(device).eval()
         config = self._model.config
         # Padding reaches the output through group norm (wav2vec2-base) or through convolutions after the
         # attention mask (adapters, conformers). Only a design known to be free of both is batched.

@@ -14,7 +14,7 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import LoraConfig
-from transformers import Trainer, set_seed
+from transformers import Trainer, TrainerControl, set_seed
 
 from apgrpo_hf.checkpoints import RUN_SUMMARY
 from apgrpo_hf.dataset.reading import require_columns, transcribed_rows, waveform, with_array_ppg
@@ -57,6 +57,7 @@ class SpeechTrainer(Trainer):
     """Subclasses turn a step's batches into model inputs, and give the loss summed over tokens."""
 
     method: str
+    control: TrainerControl
 
     def __init__(
         self,
@@ -106,6 +107,7 @@ class SpeechTrainer(Trainer):
         return_outputs: bool = False,
         num_items_in_batch: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        assert num_items_in_batch is not None
         loss = self._summed_loss(model, inputs) / num_items_in_batch
         if not loss.isfinite():
             raise FloatingPointError(f"The loss is {loss.item()} at step {self.state.global_step + 1}.")
@@ -129,8 +131,8 @@ class SpeechTrainer(Trainer):
     def train(self, resume_from_checkpoint: str | bool | None = None, **options: Any) -> Any:
         """Train, then leave the best adapter on validation both in the model and in `output_dir`."""
         output = Path(self.args.output_dir)
-        if not resume_from_checkpoint and (output / RUN_SUMMARY).exists():
-            raise InputError(f"{output} already holds a finished run. Choose another output_dir.")
+        if not resume_from_checkpoint and (output / ADAPTER_WEIGHTS).exists():
+            raise InputError(f"{output} already holds an adapter. Choose another output_dir, or resume.")
         self.args.eval_on_start = not resume_from_checkpoint
         self.selection.history.clear()
         result = super().train(resume_from_checkpoint, **options)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from apgrpo_hf.checkpoints import ADAPTER_CONFIG, RUN_SUMMARY
-from apgrpo_hf.corpora.splits import MIN_VALIDATION_TRANSCRIPTS
+from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, MIN_VALIDATION_TRANSCRIPTS
 from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation import report
@@ -25,7 +25,6 @@ from apgrpo_hf.workflows.recipe import load_recipe, read_recipe
 from apgrpo_hf.workflows.train import holds_run, train, training_splits
 
 UNFINISHED = ".adapt-unfinished"
-MIN_SFT_TRANSCRIPTS = 20
 _MIN_STEPS, _VALIDATIONS = 30, 6
 _RECIPES = {"sft": "whisper-tiny/sft", "apgrpo": "whisper-tiny/apgrpo"}
 logger = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ def make_plan(dataset: PreparedDataset, seed: int) -> Plan:
     clips, validation = training_splits(dataset, seed)
     if len(transcribed_rows(validation)) < MIN_VALIDATION_TRANSCRIPTS:
         return Plan({"apgrpo": len(clips)}, "reward")
-    if (transcribed := len(transcribed_rows(clips))) < MIN_SFT_TRANSCRIPTS:
+    if (transcribed := len(transcribed_rows(clips))) < MIN_TRAINING_CLIPS:
         return Plan({"apgrpo": len(clips)}, "wer")
     return Plan({"sft": transcribed, "apgrpo": len(clips)}, "wer")
 
@@ -138,7 +137,7 @@ def _run_stage(stage: str, start: str, output: Path, plan: Plan, options: AdaptO
     is_same_run = holds_run(recipe)
     if not (is_same_run and (folder / RUN_SUMMARY).exists()):
         recipe.run.overwrite_output_dir = not is_same_run
-        train(recipe)
+        train(recipe, print_logs=False)
     return folder
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from peft import LoraConfig
+from transformers import PrinterCallback, ProgressCallback
 
 from apgrpo_hf import checkpoints
 from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, held_out_count, shuffled_takes
@@ -40,7 +41,12 @@ _FEW_ANCHORED_CLIPS = 0.25
 logger = logging.getLogger(__name__)
 
 
-def train(recipe: Recipe) -> None:
+class _BarOnly(ProgressCallback):
+    def on_log(self, *args: Any, **options: Any) -> None:
+        """The figures still go to trainer_state.json."""
+
+
+def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     run, args = recipe.run, recipe.training
     output = Path(args.output_dir)
     dataset = PreparedDataset.open(run.dataset_name)
@@ -73,6 +79,10 @@ def train(recipe: Recipe) -> None:
         peft_config=None if policy.has_adapter else _lora_config(run),
         **options,
     )
+    if not print_logs:
+        trainer.remove_callback(ProgressCallback)
+        trainer.remove_callback(PrinterCallback)
+        trainer.add_callback(_BarOnly)
     checkpoint = args.resume_from_checkpoint or (last_whole_checkpoint(output) if is_resuming else None)
     # Every process must have seen the folder as it was before the first one writes to it.
     trainer.accelerator.wait_for_everyone()
@@ -83,7 +93,7 @@ def train(recipe: Recipe) -> None:
             remove_own(output, OWN_FILES)
         write_json(output / SETTINGS, _settings(recipe))
     trainer.accelerator.wait_for_everyone()
-    trainer.train(checkpoint and str(checkpoint))
+    trainer.train(str(checkpoint) if checkpoint else None)
     if args.should_save:
         write_card(output, policy.language, [trainer.summary()])
     trainer.accelerator.end_training()
