@@ -69,7 +69,9 @@ def test_a_clips_samples_do_not_depend_on_its_batch(whisper):
 
 def test_tokens_are_drawn_by_their_probabilities():
     probabilities = torch.tensor([0, 0.2, 0, 0.5, 0.3, 0])
-    drawn = draw_tokens(probabilities.log().expand(1000, -1), torch.arange(1000) / 1000)
+    drawn = draw_tokens(
+        probabilities.log()[None], torch.zeros(1000, dtype=torch.long), torch.arange(1000) / 1000
+    )
     assert (drawn.bincount(minlength=6) / 1000).tolist() == pytest.approx(probabilities.tolist(), abs=0.002)
 
 

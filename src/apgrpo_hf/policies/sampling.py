@@ -13,11 +13,27 @@ def uniform_draws(seeds: Sequence[int], group_size: int, steps: int) -> Tensor:
     )
 
 
-def draw_tokens(log_probs: Tensor, uniform: Tensor) -> Tensor:
-    """One token a row, by inverting the cumulative distribution: far cheaper than `multinomial`."""
-    cumulative = log_probs.exp().cumsum(dim=-1)
+def distinct_histories(tokens: Tensor, mask: Tensor, first_step: int = 0) -> tuple[Tensor, Tensor]:
+    """Samples of a clip mostly agree, and places with the same tokens before them share one distribution.
+
+    For the steps from `first_step` on, gives a mask of one place for each distinct history, and for every
+    place in `mask`, the index of its twin among those.
+    """
+    differences = (tokens[:, :, None] != tokens[:, None]).int()
+    is_twin = (differences.cumsum(dim=-1) == differences) & mask[:, None]
+    first_twin = is_twin[..., first_step:].int().argmax(dim=2)
+    mask = mask[..., first_step:]
+    is_distinct = mask & (first_twin == torch.arange(tokens.shape[1], device=tokens.device)[:, None])
+    indices = is_distinct.flatten().cumsum(dim=0).view_as(mask) - 1
+    return is_distinct, indices.gather(1, first_twin)[mask]
+
+
+def draw_tokens(log_probs: Tensor, rows: Tensor, uniform: Tensor) -> Tensor:
+    """A token from each of `rows`, by inverting its cumulative distribution: cheaper than `multinomial`."""
+    cumulative = log_probs.exp().cumsum(dim=-1)[rows]
     # 1 - u lies in (0, 1], so the search never lands on a token of probability zero.
-    tokens = torch.searchsorted(cumulative, ((1 - uniform) * cumulative[:, -1])[:, None])
+    tokens = torch.searchsorted(cumulative, ((1 - uniform) * cumulative[:, -1])[:, None])[:, 0]
     # A GPU's parallel sum can round a flat stretch into a step, and land there all the same.
-    banned = log_probs.gather(1, tokens).isinf()
-    return torch.where(banned, log_probs.argmax(dim=-1, keepdim=True), tokens)[:, 0]
+    banned = log_probs[rows, tokens].isinf()
+    tokens[banned] = log_probs[rows[banned]].argmax(dim=-1)
+    return tokens

@@ -14,13 +14,15 @@ from transformers import GenerationConfig, WhisperForConditionalGeneration, Whis
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Completions, Policy, Scores
-from apgrpo_hf.policies.sampling import draw_tokens, uniform_draws
+from apgrpo_hf.policies.sampling import distinct_histories, draw_tokens, uniform_draws
 from apgrpo_hf.policies.whisper_decoder import LayerMemory, decode_groups
 
 _LINEAR_LAYERS = r"\.layers\.\d+\..*(q_proj|k_proj|v_proj|out_proj|fc1|fc2)"
 # A limit that grows with the audio stops a loop early. Fast English takes about 5 tokens a second;
 # languages that the tokenizer spells in bytes take several times that.
 _SPARE_TOKENS, _ENGLISH_TOKENS_A_SECOND, _OTHER_TOKENS_A_SECOND = 16, 8, 30
+# Small enough for the allocator to reuse one block of logits, which saves the time to map a huge one.
+_ROWS_AT_ONCE = 128
 _ENCODING_CACHE_BYTES = 2**30 * 3 // 2
 
 
@@ -47,14 +49,14 @@ class WhisperPolicy(Policy):
         settings = model.generation_config
         self._prefix = _prefix(settings, language, model.name_or_path)
         self._end = self.tokenizer.eos_token_id
-        banned = torch.zeros(2, model.config.vocab_size, dtype=torch.bool)
+        bans = torch.zeros(model.config.vocab_size)
         # Every id after the end token is a control token or a timestamp.
-        banned[:, self._end + 1 :] = True
-        banned[:, settings.suppress_tokens or []] = True
-        banned[0, settings.begin_suppress_tokens or []] = True
-        # Row 0 holds for a completion's first token, row 1 for the rest.
-        self._banned: Tensor
-        self.register_buffer("_banned", banned, persistent=False)
+        bans[self._end + 1 :] = bans[settings.suppress_tokens or []] = -torch.inf
+        self._bans: Tensor
+        self._opening_bans: Tensor
+        self.register_buffer("_bans", bans, persistent=False)
+        opening_bans = torch.tensor(settings.begin_suppress_tokens or [], dtype=torch.long)
+        self.register_buffer("_opening_bans", opening_bans, persistent=False)
         self._encodings: OrderedDict[bytes, Tensor] = OrderedDict()
 
     @classmethod
@@ -86,9 +88,14 @@ class WhisperPolicy(Policy):
         inputs = torch.cat([self._prefixes(*tokens.shape[:2]), tokens[..., :-1]], dim=-1)
         hidden = decode_groups(self.model.get_decoder(), inputs, self._encode(clips))
         hidden = hidden[:, :, len(self._prefix) - 1 :]
-        positions = mask.nonzero()[:, -1]
-        distributions = self._next_token_log_probs(hidden[mask], positions, completions.temperature)
-        chosen = distributions.gather(1, tokens[mask][:, None])[:, 0]
+        is_distinct, twins = distinct_histories(tokens, mask)
+        states, positions, targets = hidden[is_distinct], is_distinct.nonzero()[:, -1], tokens[mask]
+        chosen = torch.zeros(len(targets), device=self.device)
+        for first in range(0, len(states), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            distributions = self._next_token_log_probs(states[rows], positions[rows], completions.temperature)
+            here = (twins >= rows.start) & (twins < rows.stop)
+            chosen[here] = distributions[twins[here] - first, targets[here]]
         log_probs = chosen.new_zeros(mask.shape).masked_scatter(mask, chosen)
         return Scores(log_probs, hidden if output_hidden_states else None)
 
@@ -109,16 +116,18 @@ class WhisperPolicy(Policy):
         writing = torch.ones(shape[:2], dtype=torch.bool, device=self.device)
         inputs, start = self._prefixes(*shape[:2]), 0
         for step in range(shape[-1]):
-            hidden = decode_groups(decoder, inputs, encoded, memories, start)[:, :, -1][writing[live_clips]]
-            positions = torch.full((len(hidden),), step, device=self.device)
-            distributions = self._next_token_log_probs(hidden, positions, temperature or 1.0)
-            if temperature:
-                chosen = draw_tokens(distributions, draws[..., step][writing])
-            else:
-                chosen = distributions.argmax(dim=-1)
+            hidden = decode_groups(decoder, inputs, encoded, memories, start)[:, :, -1]
             mask[..., step] = writing
+            is_distinct, twins = distinct_histories(tokens[..., : step + 1], mask[..., : step + 1], step)
+            states = hidden[is_distinct[live_clips, :, 0]]
+            positions = torch.full((len(states),), step, device=self.device)
+            distributions = self._next_token_log_probs(states, positions, temperature or 1.0)
+            if temperature:
+                chosen = draw_tokens(distributions, twins, draws[..., step][writing])
+            else:
+                chosen = distributions.argmax(dim=-1)[twins]
             tokens[..., step][writing] = chosen
-            log_probs[..., step][writing] = distributions.gather(1, chosen[:, None])[:, 0]
+            log_probs[..., step][writing] = distributions[twins, chosen]
 
             writing &= (tokens[..., step] != self._end) & (step + 1 < limits[:, None])
             still_live = writing[live_clips].any(dim=1)
@@ -140,9 +149,13 @@ class WhisperPolicy(Policy):
         return min(_SPARE_TOKENS + rate * len(clip) // SAMPLE_RATE, self.max_completion_tokens)
 
     def _next_token_log_probs(self, hidden: Tensor, positions: Tensor, temperature: float | None) -> Tensor:
-        logits = self.model.get_output_embeddings()(hidden).float()
-        if temperature is not None:
-            logits = logits.masked_fill_(self._banned[positions.clamp(max=1)], -torch.inf) / temperature
+        project = self.model.get_output_embeddings()
+        if temperature is None:
+            return project(hidden).float().log_softmax(dim=-1)
+        # The projection has no bias, so the temperature can divide its input, which is far smaller.
+        logits = project(hidden / temperature).float()
+        logits += self._bans
+        logits[(positions == 0).nonzero(), self._opening_bans] = -torch.inf
         return logits.log_softmax(dim=-1)
 
     def _encode(self, clips: Sequence[np.ndarray]) -> Tensor:

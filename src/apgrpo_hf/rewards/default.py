@@ -26,7 +26,7 @@ class DefaultReward(AnchoredReward):
         *,
         span_weight: float = 1.0,
         ctc_weight: float = 3.0,
-        transcript_weight: float = 3.0,
+        transcript_weight: float = 6.0,
         confidence: float = CONFIDENCE,
         similarity: float = SIMILARITY,
         gamma: float = GAMMA,
