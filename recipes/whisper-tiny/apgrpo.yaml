@@ -21,5 +21,5 @@ gradient_accumulation_steps: 2
 learning_rate: 3.0e-4
 lr_scheduler_type: linear
 warmup_steps: 0.05
-num_train_epochs: 6
+num_train_epochs: 4
 metric_for_best_model: reward
