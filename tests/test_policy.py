@@ -13,6 +13,7 @@ CLIPS, SEEDS = [sound(0, 0.5), sound(1, 3), sound(2, 1)], [5, 6, 7]
 
 def adapted(name, targets="all"):
     policy = load_policy(name)
+    policy.revisits_clips = True
     torch.manual_seed(0)
     policy.add_adapter(LoraConfig(r=2, lora_alpha=1, target_modules=targets, init_lora_weights=False))
     return policy

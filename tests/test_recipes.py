@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from apgrpo_hf import SpeechGRPOTrainer, train
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.recipe import load_recipe, shipped_recipes
 
 
@@ -168,3 +169,19 @@ def test_only_the_same_unfinished_run_is_resumed(arguments, tmp_path, monkeypatc
     )
     assert train.main([*arguments, "--overwrite_output_dir", "--max_steps", "1"]) == 0
     assert [path.name for path in (tmp_path / "run").glob("checkpoint-*")] == ["checkpoint-1"]
+
+
+def test_a_launch_on_a_cpu_uses_every_core(monkeypatch):
+    chosen = []
+    monkeypatch.setattr(torch, "set_num_threads", chosen.append)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 8)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    for name, value in {
+        "ACCELERATE_MIXED_PRECISION": "no",
+        "OMP_NUM_THREADS": "1",
+        "LOCAL_WORLD_SIZE": "2",
+    }.items():
+        monkeypatch.setenv(name, value)
+    hardware.set_training_threads(None)
+    hardware.set_training_threads(1)
+    assert chosen == [4, 1]

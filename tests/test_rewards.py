@@ -106,9 +106,9 @@ def test_gate_values(clip):
 
 def test_confusion_follows_place_and_ignores_unused_units(clip):
     sounds = SoundModel.fit(clip.alphabet, [clip.row["ppg"]])
-    p, b, z_or_s = (clip.alphabet.sounds[unit] for unit in "pbt")
+    p, b, t = (clip.alphabet.sounds[unit] for unit in "pbt")
     row = sounds.confusion[p]
-    assert row[[b, z_or_s]] / row[p] == pytest.approx([0.4, 0.1])
+    assert row[[b, t]] / row[p] == pytest.approx([0.4, 0.1])
     assert row[np.unique(clip.row["ppg"].argmax(axis=1))].sum() == pytest.approx(1)
 
 

@@ -35,6 +35,9 @@ def recordings(files: Iterable[Path], problems: Problems) -> list[Path]:
     found = []
     for path in files:
         if path.suffix.lower() in SUFFIXES:
+            # Python holds a name's undecodable bytes as surrogates, which no id can store.
+            if any("\ud800" <= character <= "\udfff" for character in str(path)):
+                raise InputError(f"{os.fsencode(path)!r}: the name is not UTF-8. Rename it.")
             found.append(path)
         elif path.suffix.lower() in _OTHER_MEDIA:
             problems.skip(path, "not WAV, FLAC, MP3 or OGG")

@@ -13,11 +13,11 @@ from apgrpo_hf.demo.sentences import make_sentences
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.outputs import write_json_lines
 
-CLIPS = {"train": 56, "validation": 10, "test": 30}
+CLIPS = {"train": 48, "validation": 8, "test": 30}
 _VOICES, _VOICE = "rhasspy/piper-voices", "en/en_US/john/medium/en_US-john-medium.onnx"
 _SLOWING = 1.4
 _WINDOW, _HOP = 512, 128
-_BLUR_SECONDS = 0.03
+_BLUR_SECONDS = 0.055
 
 
 def slur(samples: np.ndarray, blur_seconds: float = _BLUR_SECONDS) -> np.ndarray:

@@ -58,6 +58,8 @@ class Policy(nn.Module, ABC):
         self.model = model
         self.processor = processor
         self.language = language
+        self.revisits_clips = False
+        """Set by trainers: what frozen weights make of a clip is then worth keeping in memory."""
 
     @classmethod
     @abstractmethod
@@ -151,7 +153,10 @@ class Policy(nn.Module, ABC):
         targets = config.target_modules or "decoder"
         if isinstance(targets, str):
             config.target_modules = self.lora_targets.get(targets, targets)
-        self.model = get_peft_model(self.model, config)
+        try:
+            self.model = get_peft_model(self.model, config)
+        except ValueError as error:
+            raise InputError(f"LoRA cannot be added: {error}") from error
 
     def save_adapter(self, folder: Path) -> None:
         self.model.save_pretrained(folder, selected_adapters=[_TRAINED], save_embedding_layers=False)

@@ -27,6 +27,8 @@ _ENCODING_CACHE_BYTES = 2**30 * 3 // 2
 
 
 def _prefix(settings: Any, language: str, name: str) -> list[int]:
+    if not hasattr(settings, "no_timestamps_token_id") or not hasattr(settings, "is_multilingual"):
+        raise InputError(f"{name} lacks Whisper's generation_config.json. Copy it from its base model.")
     start, no_timestamps = settings.decoder_start_token_id, settings.no_timestamps_token_id
     if not settings.is_multilingual:
         if language != "en":
@@ -164,7 +166,7 @@ class WhisperPolicy(Policy):
         is_frozen = not any(isinstance(module, BaseTunerLayer) for module in encoder.modules()) and not any(
             weight.requires_grad for weight in encoder.parameters()
         )
-        if not (self.has_adapter and is_frozen):
+        if not (self.revisits_clips and is_frozen):
             return self._run_encoder(clips)
 
         # A frozen encoder is one set of weights for sampler, reference and scorer, in every epoch.

@@ -77,6 +77,7 @@ class SpeechTrainer(Trainer):
         # The loss is already divided by the tokens of the whole step.
         self.loss_is_scaled_for_ga = True
         self.policy = model
+        model.revisits_clips = True
         self.selection = Selection(str(args.metric_for_best_model))
         self._step_metrics: dict[str, list[float]] = defaultdict(list)
 

@@ -1,7 +1,9 @@
 """Defaults that suit the machine."""
 
+import os
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 CTC_MODEL = "facebook/wav2vec2-base-960h"
@@ -23,3 +25,14 @@ def defaults() -> Defaults:
     if torch.cuda.get_device_properties(0).total_memory >= 22 * 2**30:
         return Defaults("openai/whisper-small", "openai/whisper-large-v3", 2000)
     return Defaults("openai/whisper-base", "openai/whisper-small", 1000)
+
+
+def set_training_threads(threads: int | None) -> None:
+    """`accelerate launch` gives each process one thread, which suits a GPU and leaves a laptop idle."""
+    is_launched = "ACCELERATE_MIXED_PRECISION" in os.environ
+    if threads is None and is_launched and os.environ.get("OMP_NUM_THREADS") == "1":
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = min(psutil.cpu_count(logical=False) or allowed, allowed)
+        threads = max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    if threads is not None:
+        torch.set_num_threads(threads)

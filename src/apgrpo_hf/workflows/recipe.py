@@ -31,10 +31,13 @@ class RunArguments:
         default_factory=lambda: ["decoder"], metadata={"help": "all, encoder, decoder, or module names."}
     )
     overwrite_output_dir: bool = False
+    cpu_threads: int | None = field(default=None, metadata={"help": "A process; all cores if unset."})
 
     def __post_init__(self) -> None:
         if not self.use_peft:
             raise InputError("use_peft must be true: only LoRA adapters are trained.")
+        if self.cpu_threads is not None and self.cpu_threads < 1:
+            raise InputError("cpu_threads must be at least 1.")
         if self.lora_r < 1 or self.lora_alpha < 1 or not 0 <= self.lora_dropout < 1:
             raise InputError("lora_r and lora_alpha must be at least 1, and lora_dropout from 0 to below 1.")
 

@@ -25,6 +25,7 @@ from apgrpo_hf.training.base import last_whole_checkpoint, select_validation
 from apgrpo_hf.training.grpo import SpeechGRPOTrainer
 from apgrpo_hf.training.scoring import RewardSet
 from apgrpo_hf.training.sft import SpeechSFTTrainer, select_transcribed
+from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.recipe import GRPORunArguments, Recipe, RunArguments
 
 SETTINGS = "settings.json"
@@ -67,6 +68,8 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
         train_split = select_transcribed(train_split)
     check_model(run.model_name_or_path, dataset.manifest.language)
 
+    if args.device.type == "cpu":
+        hardware.set_training_threads(run.cpu_threads)
     policy = load_policy(run.model_name_or_path, dataset.manifest.language, dtype=getattr(torch, run.dtype))
     if policy.has_adapter:
         logger.info("Continuing the adapter %s, which keeps its own LoRA settings.", run.model_name_or_path)
@@ -101,7 +104,7 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
 
 def _settings(recipe: Recipe) -> dict[str, Any]:
     """All that decides a run's result."""
-    incidental = ("overwrite_output_dir", "resume_from_checkpoint")
+    incidental = ("overwrite_output_dir", "resume_from_checkpoint", "cpu_threads")
     return {
         "recipe": {key: value for key, value in recipe.given.items() if key not in incidental},
         "dataset": Manifest.read(Path(recipe.run.dataset_name)).content_id,
