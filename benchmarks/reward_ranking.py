@@ -29,7 +29,9 @@ TAIL = "and then we all went home together"
 REWARDS = {
     "default": ("default", {}),
     "default without the anchor transcript": ("default", {"transcript_weight": 0}),
+    "default without durations": ("default", {"durations": "none"}),
     "published": ("published", {}),
+    "published without durations": ("published", {"durations": "none"}),
 }
 
 

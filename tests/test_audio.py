@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tiny import sound
 
 from apgrpo_hf import audio
-from apgrpo_hf.evaluation.pieces import cut_at_pauses
+from apgrpo_hf.pauses import cut_at_pauses
 
 
 @pytest.mark.parametrize("suffix", audio.SUFFIXES)

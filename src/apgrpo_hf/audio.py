@@ -1,5 +1,6 @@
 """Decodes recordings to 16 kHz mono, and refuses damaged ones."""
 
+import hashlib
 import io
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Thread
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import numpy as np
 import soundfile
@@ -23,6 +24,7 @@ MIN_CLIP_SECONDS = 0.1
 # About -70 dB: above 16-bit dither, and far below the faintest recorded speech.
 SILENCE_LEVEL = 3e-4
 _BLOCK_SECONDS = 10
+_SAMPLE_BYTES = 4
 # Recorders that stream a WAV cannot know its size, and write a value from here up.
 _UNKNOWN_WAV_SIZE = 0x7FFF0000
 _UNKNOWN_FRAMES = 2**62
@@ -103,18 +105,23 @@ def is_silent(samples: np.ndarray) -> bool:
     return len(samples) == 0 or float(np.ptp(samples)) < 2 * SILENCE_LEVEL
 
 
-def read_clip(path: Path) -> np.ndarray:
-    """Read a recording that must fit a model's window."""
-    samples = np.zeros(0, np.float32)
-    for block in stream(path):
-        samples = np.concatenate([samples, block])
-        if len(samples) > MAX_CLIP_SECONDS * SAMPLE_RATE:
-            raise BadAudio(path, f"longer than {MAX_CLIP_SECONDS:.0f} s")
-    if len(samples) < MIN_CLIP_SECONDS * SAMPLE_RATE:
-        raise BadAudio(path, f"shorter than {MIN_CLIP_SECONDS} s")
-    if is_silent(samples):
-        raise BadAudio(path, "silence")
-    return samples
+class Decoded:
+    """A recording decoded once, and kept on disk if it is long, so that any stretch can be read."""
+
+    def __init__(self, path: Path, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        digest = hashlib.sha256()
+        for block in stream(path):
+            scratch.write(block.tobytes())
+            digest.update(block.tobytes())
+        self.length = scratch.tell() // _SAMPLE_BYTES
+        self.digest = digest.hexdigest()
+
+    def blocks(self, start: int, end: int) -> Iterator[np.ndarray]:
+        for first in range(start, end, _BLOCK_SECONDS * SAMPLE_RATE):
+            self._scratch.seek(first * _SAMPLE_BYTES)
+            count = min(end - first, _BLOCK_SECONDS * SAMPLE_RATE)
+            yield np.frombuffer(self._scratch.read(count * _SAMPLE_BYTES), np.float32)
 
 
 def to_flac(samples: np.ndarray) -> bytes:

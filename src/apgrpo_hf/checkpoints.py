@@ -12,6 +12,7 @@ from apgrpo_hf.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
 RUN_SUMMARY = "run.json"
+SEEN_TAKES = "seen_takes.json"
 
 
 def config_path(name: str) -> Path:
@@ -55,3 +56,9 @@ def revision(name: str) -> str:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:40]
+
+
+def seen_takes(name: str) -> set[str]:
+    """The fingerprints of the takes that a run's folder was trained on, in any stage."""
+    path = Path(name, SEEN_TAKES)
+    return set(json.loads(path.read_text(encoding="utf-8"))) if path.is_file() else set()

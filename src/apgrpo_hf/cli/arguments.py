@@ -39,7 +39,9 @@ def build_parser() -> ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(command: Callable[[Namespace], None], summary: str) -> ArgumentParser:
-        subparser = subparsers.add_parser(command.__name__, help=summary, description=summary)
+        subparser = subparsers.add_parser(
+            command.__name__.replace("_", "-"), help=summary, description=summary
+        )
         subparser.set_defaults(command=command)
         return subparser
 
@@ -56,13 +58,40 @@ def build_parser() -> ArgumentParser:
     _add_overwrite(demo)
 
     prepare = add(commands.prepare, "turn a corpus into a dataset with splits and evidence")
-    prepare.add_argument("corpus", metavar="CORPUS", help="folder or sjtu-pd")
+    prepare.add_argument("corpus", metavar="CORPUS", help="folder, sjtu-pd, torgo, uaspeech, adresso or chat")
     prepare.add_argument("source", metavar="SOURCE", type=Path)
     prepare.add_argument("output", metavar="OUTPUT", type=Path)
-    prepare.add_argument("--protocol", metavar="P", help="seen-speakers (default) or held-out-speakers")
-    prepare.add_argument("--fold", metavar="F", help="the speaker to hold out")
-    prepare.add_argument("--no-evidence", action="store_true", help="run no models: enough for SFT and WER")
+    prepare.add_argument("--protocol", metavar="P", help="how to split; each corpus has its own default")
+    prepare.add_argument("--fold", metavar="F", help="the speaker, or the numbered fold, to hold out")
+    prepare.add_argument(
+        "--microphones",
+        metavar="M,M",
+        type=lambda text: text.split(","),
+        help="torgo: head, array or all (default); uaspeech: M2 to M8 (default: M5) or all",
+    )
+    prepare.add_argument("--audio-version", metavar="V", help="uaspeech: noisereduce, original or normalized")
+    prepare.add_argument(
+        "--transcripts",
+        metavar="FOLDER",
+        type=lambda text: Path(text).resolve(),
+        help="adresso, chat: where they are, if not in SOURCE",
+    )
+    prepare.add_argument(
+        "--pseudo-sentences", action="store_true", help="also join recorded words into sentences"
+    )
+    prepare.add_argument(
+        "--no-evidence", action="store_true", help="no anchors or PPGs: enough for SFT and WER"
+    )
     _add_evidence_options(prepare)
+    prepare.add_argument("--aligner", choices=("ctc", "whisperx"), default="ctc", help="of the anchors")
+    prepare.add_argument(
+        "--reuse",
+        metavar="DATASET",
+        type=Path,
+        action="append",
+        default=[],
+        help="take evidence from it, as from the datasets beside OUTPUT",
+    )
     prepare.add_argument("--batch-size", metavar="N", type=_count, help="clips a batch (default: 8)")
     prepare.add_argument("--download", action="store_true", help="fetch the corpus into SOURCE first")
     _add_overwrite(prepare)
@@ -84,4 +113,6 @@ def build_parser() -> ArgumentParser:
     score.add_argument("dataset", metavar="DATASET", type=Path)
     score.add_argument("candidates", metavar="CANDIDATES.jsonl", type=Path, help='lines of {"id", "text"}')
     score.add_argument("--reward", choices=("default", "published"), default="default")
+
+    add(commands.install_whisperx, "make the environment that --aligner whisperx runs in")
     return parser

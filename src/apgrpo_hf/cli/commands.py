@@ -35,6 +35,14 @@ def prepare(args: Namespace) -> None:
         fold=args.fold,
         seed=args.seed,
         language=args.language,
+        reader={
+            name: vars(args)[name]
+            for name in ("microphones", "audio_version", "transcripts")
+            if vars(args)[name]
+        },
+        pseudo_sentences=args.pseudo_sentences,
+        aligner=args.aligner,
+        reuse=args.reuse,
         evidence=not args.no_evidence,
         anchor_model=args.anchor_model,
         ctc_model=args.ctc_model,
@@ -80,3 +88,9 @@ def score(args: Namespace) -> None:
 
     for row in score_candidates(args.dataset, args.candidates, args.reward):
         print(json.dumps(row, ensure_ascii=False))
+
+
+def install_whisperx(args: Namespace) -> None:
+    from apgrpo_hf.evidence.whisperx import install
+
+    print(f"WhisperX is ready in {install()}.")

@@ -1,6 +1,13 @@
 """One reader a corpus, each giving the same records, and the protocols that split them."""
 
-from apgrpo_hf.corpora import folder, sjtu_pd
+from apgrpo_hf.corpora import adresso, chat, folder, sjtu_pd, torgo, uaspeech
 from apgrpo_hf.corpora.records import Corpus
 
-CORPORA: dict[str, Corpus] = {"folder": folder.CORPUS, "sjtu-pd": sjtu_pd.CORPUS}
+CORPORA: dict[str, Corpus] = {
+    "folder": folder.CORPUS,
+    "sjtu-pd": sjtu_pd.CORPUS,
+    "torgo": torgo.CORPUS,
+    "uaspeech": uaspeech.CORPUS,
+    "adresso": adresso.CORPUS,
+    "chat": chat.CORPUS,
+}

@@ -1,13 +1,14 @@
 """Finds recordings, and the transcripts that lie beside them."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from apgrpo_hf.audio import SUFFIXES
 from apgrpo_hf.corpora.records import Problems
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.textfiles import read_text
 
 _OTHER_MEDIA = (".aac", ".aif", ".aiff", ".amr", ".caf", ".m4a", ".mov", ".mp4", ".opus", ".webm", ".wma")
 
@@ -44,8 +45,8 @@ def recordings(files: Iterable[Path], problems: Problems) -> list[Path]:
     return found
 
 
-def transcripts_beside(audio: list[Path], files: Iterable[Path], problems: Problems) -> dict[Path, str]:
-    """The text in `clip.txt` or `clip.wav.txt`, in any letter case, for each recording that has one."""
+def transcripts_beside(audio: list[Path], files: Iterable[Path], problems: Problems) -> dict[Path, Path]:
+    """`clip.txt` or `clip.wav.txt`, in any letter case, for each recording that has one."""
     text_files = {path for path in files if path.suffix.lower() == ".txt"}
     by_folded_name = {str(path).casefold(): path for path in sorted(text_files)}
     exact = {path.with_suffix(".txt") for path in audio} & text_files
@@ -59,8 +60,50 @@ def transcripts_beside(audio: list[Path], files: Iterable[Path], problems: Probl
                 found.setdefault(path, match)
     for orphan in sorted(text_files - set(found.values())):
         problems.skip(orphan, "text file that matches no recording")
-    return {path: read_text(text_file) for path, text_file in found.items()}
+    return found
 
 
 def clip_id(path: Path, root: Path) -> str:
     return path.relative_to(root).with_suffix("").as_posix()
+
+
+def enclosing(source: Path, pattern: str, levels: int = 2) -> Path | None:
+    """`source` or a folder just above it, if its name matches: the user has pointed inside a corpus."""
+    nearest = (source, *source.parents)[:levels]
+    return next((path for path in nearest if re.fullmatch(pattern, path.name, re.IGNORECASE)), None)
+
+
+def chosen_microphones(given: Sequence[str], known: Sequence[str]) -> set[str]:
+    choices = {name.lower(): {name} for name in known} | {"all": set(known)}
+    if unknown := [name for name in given if name.lower() not in choices]:
+        raise InputError(f"There is no microphone {unknown[0]!r}. Choose among {', '.join(known)} and all.")
+    return set().union(*(choices[name.lower()] for name in given))
+
+
+class Namesakes:
+    """Finds files by their stem, where a corpus keeps audio and text in trees of their own."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._by_stem = defaultdict(list)
+        for path in files:
+            self._by_stem[path.stem.casefold()].append(path)
+
+    def pair(self, paths: Sequence[Path]) -> dict[Path, Path | None]:
+        """Each path's namesake. Of several, the one whose folders are named most like its own."""
+        claims = defaultdict(list)
+        for path in paths:
+            if found := self._by_stem.get(path.stem.casefold()):
+                claims[_closest(path, found)].append(path)
+        winners = {_closest(namesake, rivals): namesake for namesake, rivals in claims.items()}
+        return {path: winners.get(path) for path in paths}
+
+
+def _closest(path: Path, candidates: list[Path]) -> Path:
+    def likeness(other: Path) -> tuple[int, bool]:
+        shared = set(map(str.casefold, path.parent.parts)) & set(map(str.casefold, other.parent.parts))
+        return len(shared), other.suffix.lower() in (".wav", ".flac")
+
+    best, *rest = sorted(candidates, key=likeness, reverse=True)
+    if rest and likeness(rest[0]) == likeness(best):
+        raise InputError(f"{path} could belong to {best} or to {rest[0]}. Remove or rename one.")
+    return best

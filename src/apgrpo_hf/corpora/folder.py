@@ -6,9 +6,11 @@ from pathlib import Path
 
 from apgrpo_hf.corpora import metadata
 from apgrpo_hf.corpora.files import clip_id, list_files, recordings, transcripts_beside
-from apgrpo_hf.corpora.records import Corpus, Problems, Record
-from apgrpo_hf.corpora.splits import held_out_speakers, split_by_transcripts
+from apgrpo_hf.corpora.records import CONTROL, Corpus, Problems, Record
+from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold, split_by_transcripts
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.tables import Row
+from apgrpo_hf.textfiles import read_text
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -26,16 +28,16 @@ def read(source: Path, problems: Problems) -> list[Record]:
     # Top-level folders name splits only if all of them do: a lone `test/` may be a test of the microphone.
     folder_splits = {path: _SPLIT_NAMES.get(path.relative_to(source).parts[0].lower()) for path in audio}
     by_folder = all(folder_splits.values()) and "train" in folder_splits.values()
-    by_column = any(row.get("split") for row in rows.values())
+    by_column = any(row.get("split") for _, row in rows.values())
 
     records = []
     for path in audio:
-        row = rows.get(path, {})
+        table, row = rows.get(path, (None, {}))
         split = row.get("split") or (folder_splits[path] if by_folder else None)
         if by_column and not split:
             problems.skip(path, "the metadata gives other recordings a split, but not this one")
             continue
-        text = beside.get(path)
+        text = read_text(beside[path]) if path in beside else None
         if row.get("text") and text and text.split() and text.split() != row["text"].split():
             raise InputError(f"{path}: its text file and the metadata give different transcripts.")
         if tables and not row and text is None:
@@ -43,13 +45,17 @@ def read(source: Path, problems: Problems) -> list[Record]:
         records.append(
             Record(
                 id=clip_id(path, source),
-                take=clip_id(path, source),
+                take=row.get("take") or clip_id(path, source),
                 speaker=row.get("speaker") or "unknown",
                 path=path,
                 text=row.get("text") or text or row.get("text", text),
                 split=split,
-                condition=row.get("condition") or None,
+                condition=CONTROL
+                if row.get("condition", "").lower() == CONTROL
+                else row.get("condition") or None,
                 severity=row.get("severity") or None,
+                microphone=row.get("microphone") or None,
+                companions=tuple(filter(None, (table, beside.get(path)))),
             )
         )
     return records
@@ -60,31 +66,30 @@ def _fold(path: Path) -> str:
     return unicodedata.normalize("NFC", os.path.normpath(path.absolute())).casefold()
 
 
-def _rows_by_recording(tables: list[Path], files: list[Path], problems: Problems) -> dict[Path, metadata.Row]:
+def _rows_by_recording(
+    tables: list[Path], files: list[Path], problems: Problems
+) -> dict[Path, tuple[Path, Row]]:
     exact, folded = set(files), {_fold(path): path for path in files}
-    rows: dict[Path, metadata.Row] = {}
+    rows: dict[Path, tuple[Path, Row]] = {}
     for table in tables:
-        for line, row in metadata.read_metadata(table):
+        for place, row in metadata.read_metadata(table):
             named = table.parent / row["file_name"].replace("\\", "/")
             path = named if named in exact else folded.get(_fold(named))
             if path is None:
                 problems.skip(named, "listed in the metadata, but not in the folder")
                 continue
             if path in rows:
-                raise InputError(f"{table}, line {line}: duplicate id, {path} is listed twice.")
+                raise InputError(f"{place}: duplicate id, {path} is listed twice.")
             if split := row.get("split"):
                 if split.lower() not in _SPLIT_NAMES:
-                    raise InputError(
-                        f"{table}, line {line}: the split {split!r} is not train, validation or test."
-                    )
+                    raise InputError(f"{place}: the split {split!r} is not train, validation or test.")
                 row["split"] = _SPLIT_NAMES[split.lower()]
-            rows[path] = row
+            rows[path] = (table, row)
     return rows
 
 
 def _seen_speakers(records: list[Record], fold: str | None, seed: int) -> None:
-    if fold is not None:
-        raise InputError("seen-speakers has no folds. --fold goes with --protocol held-out-speakers.")
+    refuse_fold(fold)
     if not any(record.split for record in records):
         split_by_transcripts(records, seed)
 

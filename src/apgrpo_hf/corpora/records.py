@@ -1,11 +1,14 @@
 """What every corpus reader gives."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 SPLITS = ("train", "validation", "test")
+CONTROL, UNDIAGNOSED = "control", "diagnosis not given"
+WORD, SENTENCE, PSEUDO_SENTENCE = "word", "sentence", "pseudo-sentence"
+Span = tuple[float, float]
 
 
 @dataclass
@@ -19,6 +22,29 @@ class Record:
     split: str | None = None
     condition: str | None = None
     severity: str | None = None
+    microphone: str | None = None
+    kind: str | None = None
+    recording: str | None = None
+    """For a piece of something longer, the whole. Pieces stay together where they can."""
+    spans: tuple[Span, ...] = ()
+    """The seconds of the file that are this speaker's; all of it if empty."""
+    companions: tuple[Path, ...] = ()
+    """The other files that it was read from."""
+
+    @property
+    def whole(self) -> str:
+        return self.recording or self.take
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A record whose audio has been checked and stored."""
+
+    record: Record
+    audio_key: str
+    duration: float
+    offset: float
+    fingerprints: tuple[str, ...]
 
 
 @dataclass
@@ -27,35 +53,50 @@ class Problems:
 
     entries: list[dict[str, str]] = field(default_factory=list)
 
-    def skip(self, path: Path, reason: str) -> None:
-        self.entries.append({"file": str(path), "reason": reason, "action": "skipped"})
+    def skip(self, path: Path, reason: str, part: str | None = None) -> None:
+        self._add(path, reason, "skipped" if part is None else "skipped in part", part)
 
-    def keep_untranscribed(self, path: Path, reason: str) -> None:
-        self.entries.append({"file": str(path), "reason": reason, "action": "kept without a transcript"})
+    def keep_untranscribed(self, path: Path, reason: str, part: str | None = None) -> None:
+        self._add(path, reason, "kept without a transcript", part)
 
     def counts(self) -> dict[str, int]:
-        return dict(Counter(self._label(entry) for entry in self.entries))
+        return {label: len(files) for label, files in self._by_label().items()}
 
     def describe(self) -> list[str]:
         """One line a reason, naming its first few files."""
-        lines = []
-        for label, count in self.counts().items():
-            files = [entry["file"] for entry in self.entries if self._label(entry) == label]
-            lines.append(f"{count} {label}: {', '.join(files[:3])}{', …' if count > 3 else ''}")
-        return lines
+        return [
+            f"{len(files)} {label}: {', '.join(dict.fromkeys(files[:3]))}{', …' if len(files) > 3 else ''}"
+            for label, files in self._by_label().items()
+        ]
 
-    @staticmethod
-    def _label(entry: dict[str, str]) -> str:
-        return f"{entry['action']} ({entry['reason']})"
+    def _add(self, path: Path, reason: str, action: str, part: str | None) -> None:
+        # A stray file's name need not be UTF-8.
+        name = str(path).encode(errors="backslashreplace").decode()
+        self.entries.append(
+            {"file": name, "reason": reason, "action": action} | ({"part": part} if part else {})
+        )
+
+    def _by_label(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for entry in self.entries:
+            files[f"{entry['action']} ({entry['reason']})"].append(entry["file"])
+        return files
+
+
+def describe_span(start: float, end: float) -> str:
+    return f"{start:.2f} to {end:.2f} s"
 
 
 Protocol = Callable[[list[Record], str | None, int], None]
-"""Sets every record's split, given the fold (if any) and the seed."""
+"""Sets every record's split, given the fold (if any) and the seed. A record left with None is left out."""
 
 
 @dataclass(frozen=True)
 class Corpus:
-    read: Callable[[Path, Problems], list[Record]]
+    read: Callable[..., list[Record]]
+    """Takes the source folder and the `Problems`. Its keyword-only parameters are the corpus's options."""
     protocols: Mapping[str, Protocol]
     """The first is the default."""
     download: Callable[[Path], None] | None = None
+    names_its_takes: bool = False
+    """A take has the same name in everyone's copy, whatever the microphone or the processing."""

@@ -1,27 +1,142 @@
-"""Checks every record before any model loads."""
+"""Checks every record, and cuts long ones into clips, before any model loads."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
 
+import numpy as np
 from tqdm import tqdm
 
 from apgrpo_hf import audio
-from apgrpo_hf.corpora.records import Problems, Record
+from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.corpora import fingerprints
+from apgrpo_hf.corpora.records import Clip, Problems, Record, describe_span
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics import normalise
+from apgrpo_hf.pauses import cut_at_pauses
+
+# Aligning takes time in proportion to words times seconds: minutes, at this many.
+MAX_WORDS_TO_ALIGN = 30_000
+_IN_MEMORY_BYTES = 2**22
+# Annotators round up, and MP3 decoders disagree about a file's length.
+_OVERHANG_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Clip:
-    record: Record
-    audio_key: str
-    duration: float
+class SharedTranscript:
+    """A text that still has to be divided among the pieces that it covers."""
+
+    text: str
+    pieces: list[Clip]
 
 
-def screen(
-    records: list[Record], language: str, problems: Problems, store: Callable[[bytes], str]
-) -> list[Clip]:
-    """The usable records. `store` takes each one's FLAC, and answers with a key for its content."""
+class Screening:
+    """`store` takes a clip's FLAC and answers with a key for its content.
+
+    `corpus` is set if the corpus names its takes.
+    """
+
+    def __init__(
+        self,
+        language: str,
+        problems: Problems,
+        store: Callable[[bytes], str],
+        scratch: Path,
+        corpus: str | None,
+    ) -> None:
+        self.clips: list[Clip] = []
+        self.shared_transcripts: list[SharedTranscript] = []
+        self._language, self._problems, self._store = language, problems, store
+        self._scratch, self._corpus = scratch, corpus
+
+    def run(self, records: list[Record]) -> None:
+        _require_unique_ids(records)
+        copies = Counter(record.take for record in records)
+        by_file = defaultdict(list)
+        for record in records:
+            by_file[record.path].append(record)
+        for path, own in tqdm(by_file.items(), desc="Checking audio", unit="file", disable=None):
+            with SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._scratch) as scratch:
+                try:
+                    decoded = audio.Decoded(path, scratch)
+                except audio.BadAudio as error:
+                    self._problems.skip(path, error.reason)
+                    continue
+                for record in own:
+                    self._add(record, decoded, has_copies=copies[record.take] > 1)
+        _require_unique_ids([clip.record for clip in self.clips])
+        if self._corpus is None:
+            _merge_copied_files(self.clips)
+
+    def _add(self, record: Record, decoded: audio.Decoded, *, has_copies: bool) -> None:
+        seconds = decoded.length / SAMPLE_RATE
+        is_whole_file = not record.spans and seconds <= audio.MAX_CLIP_SECONDS
+        spans = record.spans or ((0.0, seconds),)
+        within = [(start, end) for start, end in spans if end <= seconds + _OVERHANG_SECONDS]
+        for span in sorted(set(spans) - set(within)):
+            self._problems.skip(record.path, "lies past the end of the recording", describe_span(*span))
+        is_divided = len(spans) > 1 or min(spans[0][1], seconds) - spans[0][0] > audio.MAX_CLIP_SECONDS
+
+        pieces = []
+        for offset, samples in _pieces(decoded, within):
+            duration = len(samples) / SAMPLE_RATE
+            if fault := _fault(samples):
+                self._problems.skip(
+                    record.path, fault, None if is_whole_file else describe_span(offset, offset + duration)
+                )
+                continue
+            key = self._store(audio.to_flac(samples))
+            marks = [fingerprints.of_audio(key)]
+            marks += (
+                [] if is_whole_file else fingerprints.of_stretch(decoded.digest, offset, offset + duration)
+            )
+            marks += [fingerprints.of_take(self._corpus, record.take)] if self._corpus else []
+            piece = record
+            if is_divided:
+                name = f"{record.id}@{round(1000 * offset):08}"
+                # Two microphones are not cut at the same moments, so their pieces stay one take.
+                take = record.take if has_copies else name
+                piece = replace(record, id=name, take=take, recording=record.whole, text=None)
+            pieces.append(Clip(piece, key, duration, offset, tuple(marks)))
+        self.clips += pieces
+        if pieces and record.text is not None:
+            self._give_text(record, pieces, is_complete=len(within) == len(spans))
+
+    def _give_text(self, record: Record, pieces: list[Clip], *, is_complete: bool) -> None:
+        words, record.text = str(record.text).split(), None
+        if not normalise(" ".join(words), self._language):
+            self._problems.keep_untranscribed(record.path, "blank transcript")
+        elif not is_complete:
+            self._problems.keep_untranscribed(
+                record.path, "its transcript runs past the end"
+            )
+        elif len(pieces) == 1:
+            pieces[0].record.text = " ".join(words)
+        elif len(words) > MAX_WORDS_TO_ALIGN:
+            raise InputError(
+                f"{record.path}: its transcript has {len(words)} words, and at most {MAX_WORDS_TO_ALIGN} can be "
+                "aligned. Cut the recording and the transcript in two."
+            )
+        else:
+            self.shared_transcripts.append(SharedTranscript(" ".join(words), pieces))
+
+
+def _pieces(decoded: audio.Decoded, spans: list[tuple[float, float]]) -> Iterator[tuple[float, np.ndarray]]:
+    for start, end in spans:
+        first, last = (min(round(seconds * SAMPLE_RATE), decoded.length) for seconds in (start, end))
+        for offset, samples in cut_at_pauses(decoded.blocks(first, last)):
+            yield first / SAMPLE_RATE + offset, samples
+
+
+def _fault(samples: np.ndarray) -> str | None:
+    if len(samples) < audio.MIN_CLIP_SECONDS * SAMPLE_RATE:
+        return f"shorter than {audio.MIN_CLIP_SECONDS} s"
+    return "silence" if audio.is_silent(samples) else None
+
+
+def _require_unique_ids(records: list[Record]) -> None:
     by_id: dict[str, Record] = {}
     for record in records:
         if (first := by_id.setdefault(record.id, record)) is not record:
@@ -29,26 +144,15 @@ def screen(
                 f"{first.path} and {record.path} have the duplicate id {record.id!r}. Rename one."
             )
 
-    clips = []
-    by_audio: dict[str, Record] = {}
-    for record in tqdm(records, desc="Checking audio", unit="clip", disable=None):
-        try:
-            samples = audio.read_clip(record.path)
-        except audio.BadAudio as error:
-            problems.skip(record.path, error.reason)
-            continue
-        if record.text is not None:
-            record.text = " ".join(record.text.split())
-            if not normalise(record.text, language):
-                problems.keep_untranscribed(record.path, "blank transcript")
-                record.text = None
-        key = store(audio.to_flac(samples))
-        # A copied file is the same take, or it could be trained on and then tested on.
-        original = by_audio.setdefault(key, record)
-        if original.split != record.split:
-            raise InputError(
-                f"{original.path} ({original.split}) and {record.path} ({record.split}) hold the same audio."
-            )
-        record.take = original.take
-        clips.append(Clip(record, key, len(samples) / audio.SAMPLE_RATE))
-    return clips
+
+def _merge_copied_files(clips: list[Clip]) -> None:
+    """A copied file is the same take, or it could be trained on and then tested on."""
+    originals: dict[tuple[str, str], Record] = {}
+    merged: dict[str, Record] = {}
+    for clip in clips:
+        original = originals.setdefault((clip.audio_key, clip.record.speaker), clip.record)
+        if original.take != clip.record.take:
+            merged[clip.record.take] = merged.get(original.take, original)
+    for clip in clips:
+        if original_of_take := merged.get(clip.record.take):
+            clip.record.take, clip.record.recording = original_of_take.take, original_of_take.recording

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from apgrpo_hf.corpora.files import clip_id, list_files, recordings, transcripts_beside
 from apgrpo_hf.corpora.records import Corpus, Problems, Record
-from apgrpo_hf.corpora.splits import held_out_speakers
+from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.outputs import require_unused
+from apgrpo_hf.textfiles import read_text
 
 ARCHIVE_URL = (
     "https://github.com/SJTU-YONGFU-RESEARCH-GRP/Parkinson-Patient-Speech-Dataset"
@@ -43,12 +44,12 @@ def read(source: Path, problems: Problems) -> list[Record]:
     for path in audio:
         folders = path.relative_to(root).parts
         speaker = folders[1].split("_")[0] if folders[0] == "Faces" else folders[0]
-        if path not in texts:
+        record = Record(clip_id(path, root), f"{speaker}/{path.stem}", speaker, path, condition="parkinsons")
+        if path in texts:
+            record.text, record.companions = read_text(texts[path]), (texts[path],)
+        else:
             problems.keep_untranscribed(path, "no text file")
-        take = f"{speaker}/{path.stem}"
-        records.append(
-            Record(clip_id(path, root), take, speaker, path, texts.get(path), condition="parkinsons")
-        )
+        records.append(record)
     return records
 
 
@@ -59,15 +60,16 @@ def _position(record: Record) -> int:
 
 def _seen_speakers(records: list[Record], fold: str | None, seed: int) -> None:
     """Each folder is one video cut in order: train on its start, validate on the middle, test on its end."""
-    if fold is not None:
-        raise InputError("seen-speakers has no folds. --fold goes with --protocol held-out-speakers.")
+    refuse_fold(fold)
     folders = defaultdict(list)
     for record in sorted(records, key=_position):
         folders[record.path.parent].append(record)
     for clips in folders.values():
-        test_from = int(_TEST_FROM * len(clips))
+        order = {whole: index for index, whole in enumerate(dict.fromkeys(record.whole for record in clips))}
+        test_from = int(_TEST_FROM * len(order))
         validation_from = test_from - round(_VALIDATION_SHARE * test_from)
-        for index, record in enumerate(clips):
+        for record in clips:
+            index = order[record.whole]
             record.split = (
                 "test" if index >= test_from else "validation" if index >= validation_from else "train"
             )
@@ -94,4 +96,9 @@ def download(target: Path) -> None:
         shutil.move(next(Path(scratch).glob(f"*/{_ORIGINAL}")), target / _ORIGINAL)
 
 
-CORPUS = Corpus(read, {"seen-speakers": _seen_speakers, "held-out-speakers": held_out_speakers}, download)
+CORPUS = Corpus(
+    read,
+    {"seen-speakers": _seen_speakers, "held-out-speakers": held_out_speakers},
+    download,
+    names_its_takes=True,
+)

@@ -1,5 +1,6 @@
 """The columns of a prepared dataset."""
 
+from collections.abc import Iterable
 from typing import TypedDict
 
 from datasets import Array2D, Audio, Features, List, Value
@@ -18,6 +19,13 @@ class HeardWord(TypedDict):
     ctc_confidence: float | None
 
 
+def unaligned(words: Iterable[tuple[str, float]]) -> list[HeardWord]:
+    return [
+        HeardWord(word=text, start=None, end=None, asr_confidence=probability, ctc_confidence=None)
+        for text, probability in words
+    ]
+
+
 def features(evidence: EvidenceSource | None) -> Features:
     columns = {
         "id": Value("string"),
@@ -29,6 +37,11 @@ def features(evidence: EvidenceSource | None) -> Features:
         "text": Value("string"),
         "condition": Value("string"),
         "severity": Value("string"),
+        "microphone": Value("string"),
+        "kind": Value("string"),
+        "recording": Value("string"),
+        "offset": Value("float64"),
+        "fingerprints": List(Value("string")),
     }
     if evidence is not None:
         numbers = dict.fromkeys(("start", "end", "asr_confidence", "ctc_confidence"), Value("float64"))

@@ -14,6 +14,10 @@ FORMAT_VERSION = 1
 MANIFEST = "apgrpo.json"
 
 
+def _digest(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
+
+
 @dataclass(frozen=True)
 class EvidenceSource:
     """Everything that a clip's anchors and PPG depend on, besides its audio."""
@@ -27,13 +31,24 @@ class EvidenceSource:
     blank: int
     delimiter: int | None
     phonemes: bool
+    columns: list[int] | None = None
+    """The CTC model's outputs behind `units`, blank first, if not all are stored."""
+    whisperx: dict[str, str | None] | None = None
+    """Its version and model, if it aligned the words."""
     method: int = 1
     """Raised when the same models would give other evidence, so that the old is not reused."""
 
     @property
     def id(self) -> str:
-        inputs = (self.anchor_revision, self.ctc_revision, self.language, self.method)
-        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
+        return _digest(self.words_id, self.ppg_id, self.language, self.whisperx)
+
+    @property
+    def words_id(self) -> str:
+        return _digest("words", self.anchor_revision, self.language, self.method)
+
+    @property
+    def ppg_id(self) -> str:
+        return _digest("ppg", self.ctc_revision, self.columns, self.method)
 
     def alphabet(self) -> Alphabet:
         return Alphabet(self.units, self.blank, self.delimiter, self.phonemes, self.language)
@@ -48,6 +63,10 @@ class Manifest:
     language: str
     clips: dict[str, int]
     problems: dict[str, int]
+    overlap: dict[str, dict[str, int]]
+    """By split: its clips that share a speaker, a prompt or a recording with training."""
+    anchors: dict[str, dict[str, int]]
+    """By speaker: counts of anchors, and of those that the references bear out."""
     content_id: str
     """Changes with any column of any clip."""
     evidence: EvidenceSource | None

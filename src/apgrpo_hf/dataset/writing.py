@@ -7,11 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 from datasets import Features
 
-from apgrpo_hf.dataset.manifest import MANIFEST, Manifest
-from apgrpo_hf.outputs import write_text
+from apgrpo_hf.dataset.manifest import MANIFEST
 
 PROBLEMS = "problems.jsonl"
 SHARDS = "data/*-[0-9][0-9][0-9][0-9][0-9].parquet"
@@ -35,21 +33,3 @@ def write_split(folder: Path, split: str, rows: Iterable[dict[str, Any]], featur
         ) as writer:
             for group in chain([first], islice(groups, _GROUPS_A_SHARD - 1)):
                 writer.write_table(pa.Table.from_pylist(group, features.arrow_schema))
-
-
-def write_card(folder: Path, manifest: Manifest) -> None:
-    """The card's header is what tells `datasets.load_dataset` where the splits are."""
-    files = [{"split": split, "path": f"data/{split}-*.parquet"} for split in manifest.clips]
-    # `datasets` keys its cache on this header and the folder's last name, never on the files. Without the
-    # content id it would answer with another dataset of the same name, or with this one's earlier version.
-    config = {"config_name": "default", "description": manifest.content_id, "data_files": files}
-    header = {"language": [manifest.language], "configs": [config]}
-    sizes = ", ".join(f"{clips} {split}" for split, clips in manifest.clips.items())
-    write_text(
-        folder / "README.md",
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n"
-        f"# {manifest.corpus}, prepared by apgrpo-hf\n\n"
-        f"Clips under the `{manifest.protocol}` protocol: {sizes}. `{MANIFEST}` records the settings and the "
-        f"models behind the evidence, and `{PROBLEMS}` the files that were left out.\n\n"
-        "This folder holds people's voices and words. Treat it as health data.\n",
-    )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from apgrpo_hf.dataset.columns import HeardWord
+from apgrpo_hf.dataset.columns import HeardWord, unaligned
 from apgrpo_hf.kernels import ctc_align
 from apgrpo_hf.spelling.alphabet import Alphabet
 from apgrpo_hf.spelling.words import spoken_words
@@ -17,10 +17,7 @@ def align_words(
 
     The CTC confidence is the mean posterior of the word's units over the frames that they took.
     """
-    heard = [
-        HeardWord(word=text, start=None, end=None, asr_confidence=probability, ctc_confidence=None)
-        for text, probability in words
-    ]
+    heard = unaligned(words)
     spellings = [alphabet.labels(spoken_words(text, alphabet.language)) for text, _ in words]
     if not any(map(len, spellings)):
         return heard

@@ -1,16 +1,14 @@
 """Keeps each finished clip on disk while a dataset is being prepared, so that a kill loses one batch."""
 
 import hashlib
+import io
 import json
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-
-from apgrpo_hf.dataset.columns import HeardWord
-
-Evidence = tuple[list[HeardWord], np.ndarray]
 
 
 def audio_key(flac: bytes) -> str:
@@ -18,16 +16,14 @@ def audio_key(flac: bytes) -> str:
 
 
 class Journal:
-    """Evidence is filed under the audio's content and the models' identity, never under a file name."""
+    """Results are filed under the audio's content and their maker's identity, never under a file name."""
 
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path)
         self._db.executescript(
             """
             CREATE TABLE IF NOT EXISTS audio (key TEXT PRIMARY KEY, flac BLOB);
-            CREATE TABLE IF NOT EXISTS evidence (
-                source TEXT, key TEXT, anchors TEXT, frames INTEGER, ppg BLOB, PRIMARY KEY (source, key)
-            );
+            CREATE TABLE IF NOT EXISTS results (maker TEXT, key TEXT, value BLOB, PRIMARY KEY (maker, key));
             """
         )
 
@@ -42,21 +38,25 @@ class Journal:
     def audio(self, key: str) -> bytes:
         return self._db.execute("SELECT flac FROM audio WHERE key = ?", (key,)).fetchone()[0]
 
-    def add_evidence(self, source_id: str, clips: Iterable[tuple[str, Evidence]]) -> None:
+    def add(self, maker: str, results: Iterable[tuple[str, Any]]) -> None:
+        """A result is an array, or anything that JSON holds."""
         with self._db:
-            self._db.executemany(
-                "INSERT OR REPLACE INTO evidence VALUES (?, ?, ?, ?, ?)",
-                (
-                    (source_id, key, json.dumps(anchors), len(ppg), ppg.astype(np.float16).tobytes())
-                    for key, (anchors, ppg) in clips
-                ),
-            )
+            rows = ((maker, key, _encode(value)) for key, value in results)
+            self._db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
 
-    def finished(self, source_id: str) -> set[str]:
-        return {key for (key,) in self._db.execute("SELECT key FROM evidence WHERE source = ?", (source_id,))}
+    def finished(self, maker: str) -> set[str]:
+        return {key for (key,) in self._db.execute("SELECT key FROM results WHERE maker = ?", (maker,))}
 
-    def evidence(self, source_id: str, key: str) -> Evidence:
-        anchors, frames, ppg = self._db.execute(
-            "SELECT anchors, frames, ppg FROM evidence WHERE source = ? AND key = ?", (source_id, key)
+    def result(self, maker: str, key: str) -> Any:
+        (value,) = self._db.execute(
+            "SELECT value FROM results WHERE maker = ? AND key = ?", (maker, key)
         ).fetchone()
-        return json.loads(anchors), np.frombuffer(ppg, np.float16).reshape(frames, -1)
+        return json.loads(value) if isinstance(value, str) else np.load(io.BytesIO(value))
+
+
+def _encode(value: Any) -> str | bytes:
+    if not isinstance(value, np.ndarray):
+        return json.dumps(value)
+    buffer = io.BytesIO()
+    np.save(buffer, value)
+    return buffer.getvalue()

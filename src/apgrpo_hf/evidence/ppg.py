@@ -25,7 +25,9 @@ def _load(name: str) -> Any:
 
 
 class PosteriorModel:
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, columns: list[int] | None = None) -> None:
+        """`columns` are the outputs to keep, blank first."""
+        self._columns = columns
         self._features = AutoFeatureExtractor.from_pretrained(name)
         self._model = _load(name).to(device).eval()
         config = self._model.config
@@ -47,4 +49,16 @@ class PosteriorModel:
     def _run(self, clips: Sequence[np.ndarray], **options: bool) -> np.ndarray:
         inputs = self._features(list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt", **options)
         logits = self._model(**inputs.to(self._model.device)).logits
-        return logits.log_softmax(dim=-1).to(torch.float16).cpu().numpy()
+        log_probs = logits.log_softmax(dim=-1)
+        if self._columns is not None:
+            log_probs = _restricted(log_probs, self._columns)
+        return log_probs.to(torch.float16).cpu().numpy()
+
+
+def _restricted(log_probs: torch.Tensor, columns: list[int]) -> torch.Tensor:
+    """A foreign phone is still a sound, so its probability goes to the kept phones and not to the blank."""
+    blank, *sounds = columns
+    any_sound = log_probs.index_fill(-1, log_probs.new_tensor([blank]).long(), -torch.inf).logsumexp(-1, True)
+    return torch.cat(
+        [log_probs[..., [blank]], any_sound + log_probs[..., sounds].log_softmax(dim=-1)], dim=-1
+    )

@@ -16,11 +16,13 @@ from apgrpo_hf.rewards.spans import Candidate, ClipEvidence, cut_into_spans, mea
 class AnchoredReward(ABC):
     __name__: str
 
-    def __init__(self, context: RewardContext, rule: AnchorRule, gamma: float) -> None:
+    def __init__(
+        self, context: RewardContext, rule: AnchorRule, gamma: float, durations: str, smoothing: bool
+    ) -> None:
         self.rule = rule
         self.coverage = AnchorGate(rule).coverage
         self._context = context
-        self._sounds = context.sounds
+        self._sounds = context.sounds(durations, smoothing)
         self._gamma = gamma
 
     @abstractmethod
@@ -34,6 +36,7 @@ class AnchoredReward(ABC):
         ppg: Sequence[np.ndarray],
         duration: Sequence[float],
         evidence_id: Sequence[str],
+        speaker: Sequence[str] | None = None,
         **_: Any,
     ) -> list[dict[str, float]]:
         """For each completion, the terms that sum to its reward."""
@@ -41,7 +44,8 @@ class AnchoredReward(ABC):
         candidates: list[Candidate] = []
         for index, text in enumerate(completions):
             if index == 0 or ppg[index] is not ppg[index - 1] or anchors[index] is not anchors[index - 1]:
-                clip = ClipEvidence(anchors[index], ppg[index], duration[index], self.rule, self._sounds)
+                who = speaker[index] if speaker else None
+                clip = ClipEvidence(anchors[index], ppg[index], duration[index], who, self.rule, self._sounds)
             candidates.append(cut_into_spans(text, clip, self.rule, self._sounds))
         measure(candidates, self._gamma)
         return [self._parts(candidate) for candidate in candidates]
@@ -53,10 +57,11 @@ class AnchoredReward(ABC):
         ppg: Sequence[np.ndarray],
         duration: Sequence[float],
         evidence_id: Sequence[str],
+        speaker: Sequence[str] | None = None,
         log_metric: Callable[[str, float], None] | None = None,
         **_: Any,
     ) -> list[float]:
-        parts = self.parts(completions, anchors, ppg, duration, evidence_id)
+        parts = self.parts(completions, anchors, ppg, duration, evidence_id, speaker)
         if log_metric is not None and parts:
             for name in parts[0]:
                 log_metric(f"rewards/{self.__name__}/{name}", float(np.mean([each[name] for each in parts])))

@@ -1,16 +1,19 @@
 """What rewards know of a dataset beyond a single clip."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.rewards.sounds import SoundModel
+from apgrpo_hf.rewards.durations import Durations
+from apgrpo_hf.rewards.sounds import SoundModel, confusion_by_place, no_confusion
 
-_CLIPS_TO_FIT = 1000
+_CLIPS_A_SPEAKER = 300
 
 
 class RewardContext:
@@ -24,15 +27,32 @@ class RewardContext:
     def source(self) -> EvidenceSource:
         return self._dataset.evidence()
 
-    @cached_property
-    def sounds(self) -> SoundModel:
-        """Fitted on training clips alone."""
+    def sounds(self, durations: str, smoothing: bool) -> SoundModel:
+        """Fitted on training clips alone. `durations` is `fitted`, `none` or a table's path."""
         alphabet = self.source.alphabet()
+        in_use = np.zeros(alphabet.unknown, bool)
+        for _, ppg, _ in self._training_clips():
+            in_use[ppg.argmax(axis=1)] = True
+        confusion = confusion_by_place(alphabet, in_use) if smoothing else no_confusion(alphabet)
+        if durations == "none":
+            return SoundModel(alphabet, confusion, None)
+        fitted = Durations.fit(alphabet, self._training_clips())
+        if durations != "fitted":
+            speakers = {speaker for clips in self._dataset.splits.values() for speaker in clips["speaker"]}
+            fitted = fitted.with_table(Path(durations), alphabet, speakers)
+        return SoundModel(alphabet, confusion, fitted)
+
+    def _training_clips(self) -> Iterator[tuple[str, np.ndarray, float]]:
+        """An even sample of each speaker's."""
         if "train" not in self._dataset.splits:
-            return SoundModel.fit(alphabet, [])
-        clips = self._dataset.split("train").select_columns("ppg")
-        spread = np.linspace(0, len(clips) - 1, min(len(clips), _CLIPS_TO_FIT)).round().astype(int)
-        return SoundModel.fit(alphabet, (clips[index]["ppg"] for index in spread.tolist()))
+            return
+        columns = ["speaker", "ppg", "duration"]
+        clips = self._dataset.split("train", columns).select_columns(columns)
+        speakers = np.array(clips["speaker"][:], dtype=str)
+        for speaker in np.unique(speakers):
+            own = np.flatnonzero(speakers == speaker)
+            for row in clips.select(own[:: math.ceil(len(own) / _CLIPS_A_SPEAKER)]):
+                yield row["speaker"], row["ppg"], row["duration"]
 
     def require_own_evidence(self, evidence_ids: Sequence[str]) -> None:
         """Another model's PPG has other columns, and would be scored as nonsense without any error."""

@@ -30,12 +30,15 @@ class DefaultReward(AnchoredReward):
         confidence: float = CONFIDENCE,
         similarity: float = SIMILARITY,
         gamma: float = GAMMA,
+        durations: str = "fitted",
+        smoothing: bool = True,
     ) -> None:
-        super().__init__(context, AnchorRule(context.language, confidence, similarity), gamma)
+        super().__init__(
+            context, AnchorRule(context.language, confidence, similarity), gamma, durations, smoothing
+        )
         self._span_weight = span_weight
         self._ctc_weight = ctc_weight
         self._transcript_weight = transcript_weight
-        self._mismatch = -math.log(self._sounds.confusion[-1].max())
 
     def _parts(self, candidate: Candidate) -> dict[str, float]:
         return {
@@ -51,7 +54,8 @@ class DefaultReward(AnchoredReward):
         The divisor belongs to the clip. One that grew with the text would let more text dilute a cost.
         """
         total = sum(
-            self._mismatch * span.size if span.distance is None else span.distance for span in candidate.spans
+            self._sounds.mismatch * span.size if span.distance is None else span.distance
+            for span in candidate.spans
         )
         return total / (2 * max(len(candidate.clip.costs), _MIN_SOUNDED_FRAMES))
 

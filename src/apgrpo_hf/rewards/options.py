@@ -11,21 +11,23 @@ _FRACTIONS = ("confidence", "similarity")
 
 
 def check_options(name: str, factory: Callable[..., Any], options: Any) -> None:
-    """A reward's options are its factory's keyword-only parameters, and all are numbers."""
+    """A reward's options are its factory's keyword-only parameters, each of its default's kind."""
     parameters = inspect.signature(factory).parameters.values()
-    known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    defaults = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
     if not isinstance(options, dict):
-        raise InputError(f"reward_settings: {name!r} must map option names to numbers.")
+        raise InputError(f"reward_settings: {name!r} must map option names to values.")
     for option, value in options.items():
-        if option not in known:
+        if option not in defaults:
             raise InputError(
-                f"The reward {name!r} has no option {option!r}. It has: {', '.join(known) or 'none'}."
+                f"The reward {name!r} has no option {option!r}. It has: {', '.join(defaults) or 'none'}."
             )
-        is_number = isinstance(value, int | float) and math.isfinite(value)
-        if (
-            not is_number
-            or value < 0
-            or (option in _FRACTIONS and value > 1)
-            or (option == "gamma" and not value)
-        ):
+        if not _is_valid(option, value, defaults[option]):
             raise InputError(f"The reward {name!r} cannot take {option}: {value!r}.")
+
+
+def _is_valid(option: str, value: Any, default: Any) -> bool:
+    if isinstance(default, str | bool):
+        return isinstance(value, type(default))
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        return False
+    return value <= 1 if option in _FRACTIONS else value > 0 or option != "gamma"

@@ -21,8 +21,16 @@ class PublishedReward(AnchoredReward):
         confidence: float = CONFIDENCE,
         similarity: float = SIMILARITY,
         gamma: float = GAMMA,
+        durations: str = "fitted",
+        smoothing: bool = True,
     ) -> None:
-        super().__init__(context, AnchorRule(context.language, confidence, similarity, published=True), gamma)
+        super().__init__(
+            context,
+            AnchorRule(context.language, confidence, similarity, published=True),
+            gamma,
+            durations,
+            smoothing,
+        )
 
     def _parts(self, candidate: Candidate) -> dict[str, float]:
         scores = [-span.distance / span.size for span in candidate.spans if span.distance is not None]

@@ -1,10 +1,12 @@
-"""What it costs to hear each unit in each frame, and how long units last."""
+"""Turns a PPG and a text into the two sides of a Soft-DTW."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from apgrpo_hf.rewards.durations import Durations, held_frames
 from apgrpo_hf.spelling.alphabet import Alphabet
 from apgrpo_hf.spelling.places import place_of
 
@@ -17,39 +19,41 @@ class SoundModel:
     alphabet: Alphabet
     confusion: np.ndarray
     """C(q, k): how far hearing k counts as q. The last row is for `alphabet.unknown`."""
-    durations: np.ndarray
-    """Sounded frames for each unit."""
+    durations: Durations | None
+    """Without them, a sound is one step of the path, and the blanks after it are dropped."""
 
-    @classmethod
-    def fit(cls, alphabet: Alphabet, ppgs: Iterable[np.ndarray]) -> "SoundModel":
-        """Take durations, and the units that this language uses, from the CTC model's own best paths."""
-        frames, runs = np.zeros((2, alphabet.unknown + 1))
-        for ppg in ppgs:
-            best = ppg.argmax(axis=1)
-            frames += np.bincount(best, minlength=len(frames))
-            runs += np.bincount(best[np.diff(best, prepend=-1) != 0], minlength=len(runs))
-        durations = np.maximum(np.round(frames / np.maximum(runs, 1)), 1).astype(np.int64)
-        return cls(alphabet, _confusion(alphabet, in_use=frames > 0), durations)
+    @property
+    def mismatch(self) -> float:
+        """The cost of a sound that nothing in a frame resembles."""
+        return -math.log(self.confusion[-1].max() + _TINY)
 
-    def is_sounded(self, ppg: np.ndarray) -> np.ndarray:
-        """Most CTC frames are blank. Left in, they make Soft-DTW measure a text's length, not its sound."""
-        return np.isin(ppg.argmax(axis=1), list(self.alphabet.sounds.values()))
+    def frames(self, ppg: np.ndarray, frame_seconds: float) -> np.ndarray:
+        """The frames to score. Most are blank: left as they are, they would measure length, not sound."""
+        sounded, holds = held_frames(ppg, frame_seconds, self.alphabet)
+        return sounded if self.durations is None else np.repeat(sounded, holds)
 
     def frame_costs(self, ppg: np.ndarray) -> np.ndarray:
         """−log of the smoothed posteriors, frames by units."""
         return -np.log(np.exp(ppg) @ self.confusion.T + _TINY)
 
-    def path(self, words: Sequence[str]) -> np.ndarray:
+    def steps(self, speaker: str | None, frame_seconds: float) -> np.ndarray:
+        """How many steps of a path each unit takes."""
+        if self.durations is None:
+            return np.ones(self.alphabet.unknown + 1, np.int64)
+        return np.maximum(np.round(self.durations.of(speaker) / frame_seconds), 1).astype(np.int64)
+
+    def path(self, words: Sequence[str], steps: np.ndarray) -> np.ndarray:
         units = np.array([unit for word in words for unit in self.alphabet.spell(word)], dtype=np.int64)
-        return np.repeat(units, self.durations[units])
+        return np.repeat(units, steps[units])
 
 
-def _confusion(alphabet: Alphabet, in_use: np.ndarray) -> np.ndarray:
+def confusion_by_place(alphabet: Alphabet, in_use: np.ndarray) -> np.ndarray:
+    """`in_use` marks the units that the speech has."""
     columns = np.array(list(alphabet.sounds.values()))
     places = [place_of(unit, phoneme=alphabet.phonemes) for unit in alphabet.sounds]
     weights = np.array([[SAME_PLACE if p and p == q else OTHER_PLACE for q in places] for p in places])
     np.fill_diagonal(weights, 1.0)
-    # Normalised over a multilingual model's hundreds of phones, every row would be nearly flat.
+    # Each unit that is never heard would flatten every row for nothing.
     counted = (in_use[columns] if in_use[columns].any() else True) | np.eye(len(columns), dtype=bool)
     totals = (weights * counted).sum(axis=1, keepdims=True)
 
@@ -57,3 +61,7 @@ def _confusion(alphabet: Alphabet, in_use: np.ndarray) -> np.ndarray:
     confusion[np.ix_(columns, columns)] = weights / totals
     confusion[alphabet.unknown, columns] = OTHER_PLACE / totals.max()
     return confusion
+
+
+def no_confusion(alphabet: Alphabet) -> np.ndarray:
+    return np.eye(alphabet.unknown + 1, alphabet.unknown, dtype=np.float32)

@@ -30,14 +30,22 @@ class ClipEvidence:
     """One clip's share of the work, done once for its whole group."""
 
     def __init__(
-        self, heard: list[HeardWord], ppg: np.ndarray, duration: float, rule: AnchorRule, sounds: SoundModel
+        self,
+        heard: list[HeardWord],
+        ppg: np.ndarray,
+        duration: float,
+        speaker: str | None,
+        rule: AnchorRule,
+        sounds: SoundModel,
     ) -> None:
         self.heard = heard
         self.ppg = np.asarray(ppg, np.float32)
         self.anchors = rule.select(heard)
-        sounded = np.flatnonzero(sounds.is_sounded(self.ppg))
-        self.times = (sounded + 0.5) * duration / len(self.ppg)
-        self.costs = sounds.frame_costs(self.ppg[sounded])
+        frame_seconds = duration / len(self.ppg)
+        frames = sounds.frames(self.ppg, frame_seconds)
+        self.times = (frames + 0.5) * frame_seconds
+        self.costs = sounds.frame_costs(self.ppg[frames])
+        self.steps = sounds.steps(speaker, frame_seconds)
 
 
 @dataclass
@@ -58,7 +66,8 @@ def cut_into_spans(text: str, clip: ClipEvidence, rule: AnchorRule, sounds: Soun
     spans = []
     for (first_word, start), (end_word, end) in zip(starts, ends, strict=True):
         first_frame, end_frame = np.searchsorted(clip.times, [start, end])
-        spans.append(Span(clip.costs[first_frame:end_frame, sounds.path(words[first_word:end_word])]))
+        path = sounds.path(words[first_word:end_word], clip.steps)
+        spans.append(Span(clip.costs[first_frame:end_frame, path]))
     return Candidate(text, words, clip, gate(clip.anchors, matches), spans)
 
 

@@ -11,12 +11,9 @@ _VOICES = {"en": "en-us", "fr": "fr-fr", "no": "nb"}
 
 @cache
 def backend(language: str) -> Any:
-    try:
-        import espeakng_loader
-        from phonemizer.backend import EspeakBackend
-        from phonemizer.backend.espeak.wrapper import EspeakWrapper
-    except ImportError as error:
-        raise InputError("A phoneme CTC model needs the `phonemes` extra of apgrpo-hf.") from error
+    import espeakng_loader
+    from phonemizer.backend import EspeakBackend
+    from phonemizer.backend.espeak.wrapper import EspeakWrapper
 
     EspeakWrapper.set_library(espeakng_loader.get_library_path())
     EspeakWrapper.set_data_path(espeakng_loader.get_data_path())

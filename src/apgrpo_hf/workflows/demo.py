@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from apgrpo_hf.demo.speaker import make_recordings
+from apgrpo_hf.evidence.source import LETTER_MODEL
 from apgrpo_hf.workflows.adapt import AdaptOptions, adapt, claim
 
 _LABEL = (
@@ -16,6 +17,6 @@ def run_demo(output: Path, *, overwrite: bool = False) -> list[str]:
     claim(output, overwrite=overwrite)
     make_recordings(output / "recordings")
     options = AdaptOptions(
-        "openai/whisper-tiny", "openai/whisper-base", recipe_overrides=_RECIPE, overwrite=True
+        "openai/whisper-tiny", "openai/whisper-base", LETTER_MODEL, recipe_overrides=_RECIPE, overwrite=True
     )
     return adapt(output / "recordings", output, options, notes=[_LABEL])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-CTC_MODEL = "facebook/wav2vec2-base-960h"
 BATCH_SIZE = 8
 
 

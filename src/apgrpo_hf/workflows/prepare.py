@@ -1,34 +1,35 @@
 """From recordings to a Parquet dataset with splits and evidence."""
 
 import hashlib
+import inspect
 import json
 import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow.parquet as pq
-from tqdm import tqdm
-
-from apgrpo_hf import audio
-from apgrpo_hf.corpora import CORPORA
-from apgrpo_hf.corpora.records import SPLITS, Problems
-from apgrpo_hf.corpora.screening import Clip, screen
+from apgrpo_hf import checkpoints
+from apgrpo_hf.corpora import CORPORA, audit
+from apgrpo_hf.corpora.files import list_files
+from apgrpo_hf.corpora.pseudo_sentences import pseudo_sentences
+from apgrpo_hf.corpora.records import SPLITS, WORD, Clip, Corpus, Problems, Record
+from apgrpo_hf.corpora.screening import Screening
 from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS
 from apgrpo_hf.dataset import columns, writing
 from apgrpo_hf.dataset.manifest import MANIFEST, EvidenceSource, Manifest
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.evidence.alignment import align_words
-from apgrpo_hf.evidence.journal import Journal, audio_key
-from apgrpo_hf.evidence.ppg import PosteriorModel
+from apgrpo_hf.evidence.journal import Journal
+from apgrpo_hf.evidence.reuse import recover_evidence
 from apgrpo_hf.evidence.source import describe_source
+from apgrpo_hf.hub.cards import write_dataset_card
 from apgrpo_hf.outputs import remove_own, require_unused, write_json_lines
-from apgrpo_hf.policies.loading import best_device, check_model, load_policy
+from apgrpo_hf.policies.loading import check_model
 from apgrpo_hf.workflows import hardware
+from apgrpo_hf.workflows.anchor_report import count_anchors, report_anchors
+from apgrpo_hf.workflows.listening import Listener
 
 UNFINISHED = ".unfinished"
 _WRITTEN_WITHOUT_SPACES = ("bo", "ja", "km", "lo", "my", "th", "yue", "zh")
@@ -41,9 +42,14 @@ class PrepareOptions:
     fold: str | None = None
     seed: int = 0
     language: str = "en"
+    reader: dict[str, Any] = field(default_factory=dict)
+    """The options of the corpus's reader."""
+    pseudo_sentences: bool = False
     evidence: bool = True
     anchor_model: str | None = None
     ctc_model: str | None = None
+    aligner: str = "ctc"
+    reuse: list[Path] = field(default_factory=list)
     batch_size: int | None = None
     download: bool = False
     overwrite: bool = False
@@ -52,57 +58,22 @@ class PrepareOptions:
 
 
 def prepare(corpus_name: str, source: Path, output: Path, options: PrepareOptions) -> Manifest:
-    if corpus_name not in CORPORA:
-        raise InputError(f"Unknown corpus {corpus_name!r}. The corpora: {', '.join(CORPORA)}.")
-    corpus = CORPORA[corpus_name]
-    protocol = options.protocol or next(iter(corpus.protocols))
-    if protocol not in corpus.protocols:
-        raise InputError(f"{corpus_name} has no protocol {protocol!r}, only {', '.join(corpus.protocols)}.")
-    if options.language in _WRITTEN_WITHOUT_SPACES:
-        raise InputError(
-            f"The language {options.language!r} is not supported: it has no spaces between words."
-        )
+    corpus, protocol = _check_request(corpus_name, options)
     work = output / UNFINISHED
     is_resuming = work.is_dir() and not (output / MANIFEST).exists()
     if output.is_file() or not (options.overwrite or is_resuming):
         require_unused(output)
-    if options.download:
-        if corpus.download is None:
-            raise InputError(f"{corpus_name} cannot be downloaded.")
+    if corpus.download and options.download:
         corpus.download(source)
 
-    problems = Problems()
-    records = corpus.read(source, problems)
+    source, problems = source.resolve(), Problems()
+    records = corpus.read(source, problems, **options.reader)
+    if options.pseudo_sentences and not any(record.kind == WORD for record in records):
+        raise InputError(f"--pseudo-sentences needs recordings of single words, and {source} has none.")
     work.mkdir(parents=True, exist_ok=True)
     with closing(Journal(work / "journal.sqlite")) as journal:
-        clips = screen(records, options.language, problems, journal.add_audio)
-        for line in problems.describe():
-            logger.warning(line)
-        if not clips:
-            raise InputError(f"{source} holds no usable recording (WAV, FLAC, MP3 or OGG, up to 30 s).")
-        corpus.protocols[protocol]([clip.record for clip in clips], options.fold, options.seed)
-        splits = {name: part for name in SPLITS if (part := [c for c in clips if c.record.split == name])}
-        if options.for_training:
-            _require_enough(splits, source)
-
-        evidence = _evidence_source(options) if options.evidence else None
-        if evidence is not None:
-            _recover_evidence(output, evidence, journal)
-            _gather_evidence(clips, evidence, journal, options.batch_size or hardware.BATCH_SIZE)
-        manifest = Manifest(
-            corpus=corpus_name,
-            protocol=protocol,
-            fold=options.fold,
-            seed=options.seed,
-            language=options.language,
-            clips={name: len(part) for name, part in splits.items()},
-            problems=problems.counts(),
-            content_id=_content_id(clips, evidence),
-            evidence=evidence,
-        )
-        remove_own(work, [writing.SHARDS])
-        for name, part in splits.items():
-            writing.write_split(work, name, _rows(part, evidence, journal), columns.features(evidence))
+        preparation = _Preparation(corpus_name, protocol, source, output, options, problems, journal)
+        manifest = preparation.run(records)
 
     # An earlier dataset stays whole until its replacement is written.
     remove_own(output, writing.OWN_FILES)
@@ -110,16 +81,133 @@ def prepare(corpus_name: str, source: Path, output: Path, options: PrepareOption
     for shard in list(work.glob(writing.SHARDS)):
         shard.replace(output / "data" / shard.name)
     write_json_lines(output / writing.PROBLEMS, problems.entries)
-    writing.write_card(output, manifest)
+    write_dataset_card(output, manifest)
     manifest.write(output)
     shutil.rmtree(work)
     return manifest
 
 
-def _require_enough(splits: dict[str, list[Clip]], source: Path) -> None:
-    if (count := len(splits.get("train", []))) < MIN_TRAINING_CLIPS:
+def _check_request(name: str, options: PrepareOptions) -> tuple[Corpus, str]:
+    if name not in CORPORA:
+        raise InputError(f"Unknown corpus {name!r}. The corpora: {', '.join(CORPORA)}.")
+    corpus = CORPORA[name]
+    protocol = options.protocol or next(iter(corpus.protocols))
+    if protocol not in corpus.protocols:
+        raise InputError(f"{name} has no protocol {protocol!r}, only {', '.join(corpus.protocols)}.")
+    if unknown := sorted(options.reader.keys() - inspect.signature(corpus.read).parameters.keys()):
+        raise InputError(f"{name} takes no --{unknown[0].replace('_', '-')}.")
+    if options.download and corpus.download is None:
+        raise InputError(f"{name} cannot be downloaded.")
+    if options.language in _WRITTEN_WITHOUT_SPACES:
         raise InputError(
-            f"{source} has too few clips: {sum(map(len, splits.values()))} are usable, which leaves {count} "
+            f"The language {options.language!r} is not supported: it has no spaces between words."
+        )
+    for folder in options.reuse:
+        Manifest.read(folder)
+    return corpus, protocol
+
+
+@dataclass
+class _Preparation:
+    corpus: str
+    protocol: str
+    source: Path
+    output: Path
+    options: PrepareOptions
+    problems: Problems
+    journal: Journal
+
+    def run(self, records: list[Record]) -> Manifest:
+        """Write the shards into the work folder."""
+        options, problems, journal = self.options, self.problems, self.journal
+        work, namespace = (
+            self.output / UNFINISHED,
+            self.corpus if CORPORA[self.corpus].names_its_takes else None,
+        )
+        screening = Screening(options.language, problems, journal.add_audio, work, namespace)
+        screening.run(records)
+        for line in problems.describe():
+            logger.warning(line)
+        if not screening.clips:
+            raise InputError(f"{self.source} holds no usable recording (WAV, FLAC, MP3 or OGG).")
+        # A rehearsal on copies finds a wrong fold or a leak before a model divides the transcripts.
+        self._split([replace(clip, record=replace(clip.record)) for clip in screening.clips], Problems())
+
+        source = self._evidence_source() if options.evidence or screening.shared_transcripts else None
+        listener = source and Listener(source, journal, options.batch_size or hardware.BATCH_SIZE)
+        if source and listener and screening.shared_transcripts:
+            self._reuse(source, screening.clips)
+            listener.divide(screening.shared_transcripts, problems)
+        clips = self._split(screening.clips, problems)
+        inputs = (path for path in list_files(self.source) if not path.is_relative_to(self.output.resolve()))
+        audit.count_unused(inputs, records, clips, problems)
+        if options.pseudo_sentences:
+            clips += list(pseudo_sentences(clips, options.seed, journal.audio, journal.add_audio, problems))
+        splits = {name: part for name in SPLITS if (part := [c for c in clips if c.record.split == name])}
+
+        evidence, anchors = source if options.evidence else None, {}
+        seen = checkpoints.seen_takes(evidence.anchor_model) if evidence else set()
+        overlap = audit.measure_overlap(splits, options.language, seen)
+        _tell_seen_takes(overlap)
+        if evidence and listener:
+            self._reuse(evidence, clips)
+            listener.gather(clips)
+            heard = ((clip.record, journal.result(evidence.id, clip.audio_key)) for clip in clips)
+            report_anchors(anchors := count_anchors(heard, options.language))
+
+        remove_own(work, [writing.SHARDS])
+        for name, part in splits.items():
+            writing.write_split(work, name, self._rows(part, evidence), columns.features(evidence))
+        return Manifest(
+            corpus=self.corpus,
+            protocol=self.protocol,
+            fold=options.fold,
+            seed=options.seed,
+            language=options.language,
+            clips={name: len(part) for name, part in splits.items()},
+            problems=problems.counts(),
+            overlap=overlap,
+            anchors=anchors,
+            content_id=_content_id(clips, evidence),
+            evidence=evidence,
+        )
+
+    def _split(self, clips: list[Clip], problems: Problems) -> list[Clip]:
+        split = CORPORA[self.corpus].protocols[self.protocol]
+        split([clip.record for clip in clips], self.options.fold, self.options.seed)
+        clips = audit.without_leaks(clips, problems)
+        if not clips:
+            raise InputError(f"The protocol {self.protocol} leaves no clip of {self.source}.")
+        if self.options.for_training:
+            _require_enough([clip.record.split for clip in clips], self.source)
+        return clips
+
+    def _evidence_source(self) -> EvidenceSource:
+        options = self.options
+        anchor_model = options.anchor_model or hardware.defaults().anchor_model
+        check_model(anchor_model, options.language)
+        return describe_source(anchor_model, options.ctc_model, options.language, options.aligner)
+
+    def _reuse(self, source: EvidenceSource, clips: list[Clip]) -> None:
+        beside = sorted(path.parent for path in self.output.resolve().parent.glob(f"*/{MANIFEST}"))
+        recover_evidence(
+            [*self.options.reuse, *beside], source, {clip.audio_key for clip in clips}, self.journal
+        )
+
+    def _rows(self, clips: list[Clip], source: EvidenceSource | None) -> Iterator[dict[str, Any]]:
+        for clip in clips:
+            key = clip.audio_key
+            row = vars(clip.record) | vars(clip) | {"audio": {"bytes": self.journal.audio(key), "path": None}}
+            if source is not None:
+                ppg = list(self.journal.result(source.ppg_id, key))
+                row |= {"anchors": self.journal.result(source.id, key), "ppg": ppg, "evidence_id": source.id}
+            yield row
+
+
+def _require_enough(splits: list[str | None], source: Path) -> None:
+    if (count := splits.count("train")) < MIN_TRAINING_CLIPS:
+        raise InputError(
+            f"{source} has too few clips: {len(splits)} are usable, which leaves {count} "
             f"to train on, and the least is {MIN_TRAINING_CLIPS}."
         )
     if "test" not in splits:
@@ -128,66 +216,20 @@ def _require_enough(splits: dict[str, list[Clip]], source: Path) -> None:
         )
 
 
-def _evidence_source(options: PrepareOptions) -> EvidenceSource:
-    anchor_model = options.anchor_model or hardware.defaults().anchor_model
-    check_model(anchor_model, options.language)
-    return describe_source(anchor_model, options.ctc_model or hardware.CTC_MODEL, options.language)
-
-
-def _recover_evidence(output: Path, source: EvidenceSource, journal: Journal) -> None:
-    """Take over what the same models made for the dataset that is being replaced."""
-    for shard in output.glob(writing.SHARDS):
-        with pq.ParquetFile(shard) as file:
-            if "evidence_id" not in file.schema_arrow.names:
-                continue
-            for batch in file.iter_batches(32, columns=["audio", "anchors", "ppg", "evidence_id"]):
-                found = (
-                    (audio_key(row["audio"]["bytes"]), (row["anchors"], np.array(row["ppg"])))
-                    for row in batch.to_pylist()
-                    if row["evidence_id"] == source.id
-                )
-                journal.add_evidence(source.id, found)
-
-
-def _gather_evidence(clips: list[Clip], source: EvidenceSource, journal: Journal, batch_size: int) -> None:
-    durations = {clip.audio_key: clip.duration for clip in clips}
-    # Clips of like length finish decoding together.
-    waiting = sorted(durations.keys() - journal.finished(source.id), key=lambda key: (-durations[key], key))
-    if done := len(durations) - len(waiting):
-        logger.info("Reusing the evidence of %d of %d clips.", done, len(durations))
-    if not waiting:
-        return
-    device = best_device()
-    logger.info("Listening with %s and %s on %s.", source.anchor_model, source.ctc_model, device.type)
-    recogniser = load_policy(source.anchor_model, source.language, device=device)
-    posteriors, alphabet = PosteriorModel(source.ctc_model, device), source.alphabet()
-    with tqdm(desc="Evidence", unit="clip", total=len(durations), initial=done) as progress:
-        for first in range(0, len(waiting), batch_size):
-            keys = waiting[first : first + batch_size]
-            waveforms = [audio.from_bytes(journal.audio(key)) for key in keys]
-            heard = zip(keys, recogniser.recognise(waveforms), posteriors(waveforms), strict=True)
-            journal.add_evidence(
-                source.id,
-                [
-                    (key, (align_words(words, ppg, durations[key], alphabet), ppg))
-                    for key, words, ppg in heard
-                ],
+def _tell_seen_takes(overlap: dict[str, dict[str, int]]) -> None:
+    for split, counts in overlap.items():
+        if seen := counts["seen_by_anchor_model"]:
+            effect = (
+                "look surer than on new speech" if split == "train" else "leak its training into your figures"
             )
-            progress.update(len(keys))
-
-
-def _rows(clips: list[Clip], source: EvidenceSource | None, journal: Journal) -> Iterator[dict[str, Any]]:
-    for clip in clips:
-        row = vars(clip.record) | {
-            "audio": {"bytes": journal.audio(clip.audio_key), "path": None},
-            "duration": clip.duration,
-        }
-        if source is not None:
-            anchors, ppg = journal.evidence(source.id, clip.audio_key)
-            row |= {"anchors": anchors, "ppg": list(ppg), "evidence_id": source.id}
-        yield row
+            logger.warning(
+                "The anchor model was trained on %d %s clips, whose anchors %s.", seen, split, effect
+            )
 
 
 def _content_id(clips: list[Clip], source: EvidenceSource | None) -> str:
-    content = [vars(clip.record) | {"path": clip.audio_key} for clip in clips]
-    return hashlib.sha256(json.dumps([content, source and source.id]).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(str(source and source.id).encode())
+    for clip in clips:
+        stored = vars(clip.record) | {"path": clip.audio_key, "companions": None, "offset": clip.offset}
+        digest.update(json.dumps(stored).encode())
+    return digest.hexdigest()[:16]

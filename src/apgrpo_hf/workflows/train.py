@@ -11,7 +11,7 @@ from peft import LoraConfig
 from transformers import PrinterCallback, ProgressCallback
 
 from apgrpo_hf import checkpoints
-from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, held_out_count, shuffled_takes
+from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, held_out_share
 from apgrpo_hf.dataset.manifest import Manifest
 from apgrpo_hf.dataset.reading import PreparedDataset, require_columns, transcribed_rows
 from apgrpo_hf.errors import InputError
@@ -124,8 +124,7 @@ def training_splits(dataset: PreparedDataset, seed: int) -> tuple[Dataset, Datas
     if "validation" in dataset.splits:
         validation = dataset.split("validation")
     else:
-        takes = shuffled_takes(clips["take"], seed)
-        chosen = set(takes[: held_out_count(len(takes))])
+        chosen = held_out_share(clips["take"], seed)
         is_held_out = [take in chosen for take in clips["take"]]
         validation = clips.select([index for index, held in enumerate(is_held_out) if held])
         clips = clips.select([index for index, held in enumerate(is_held_out) if not held])

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from apgrpo_hf import audio
-from apgrpo_hf.evaluation.pieces import cut_at_pauses
 from apgrpo_hf.evaluation.predicting import predict
+from apgrpo_hf.pauses import cut_at_pauses
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.loading import best_device, load_policy
 from apgrpo_hf.workflows import hardware

@@ -1,0 +1,51 @@
+"""Divides a long recording's transcript among its pieces."""
+
+import random
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+
+import numpy as np
+import regex
+
+from apgrpo_hf.kernels import ctc_divide
+from apgrpo_hf.spelling.alphabet import Alphabet
+from apgrpo_hf.spelling.words import UNVOICEABLE, spoken_words
+
+# Any text can be forced onto any audio. One that belongs there must beat its own words shuffled.
+MIN_NATS_A_UNIT = 0.5
+_TOO_FEW_TO_SHUFFLE = 8
+# A note in brackets is not speech, and must stay in one piece for the normaliser to delete it.
+_TOKEN = regex.compile(r"(?:\[[^\]]*\]|\([^)]*\)|<[^>]*>|\S)+")
+_NOTE = regex.compile(r"\[[^\]]*\]|\([^)]*\)|<[^>]*>")
+
+
+def divide_transcript(
+    text: str, ppgs: Callable[[], Iterable[np.ndarray]], alphabet: Alphabet
+) -> list[str] | None:
+    """Each piece's share of `text`, perhaps empty; None if the text does not follow the audio."""
+    tokens = _TOKEN.findall(text)
+    spellings = [
+        alphabet.labels(
+            [w for w in spoken_words(_NOTE.sub(" ", token), alphabet.language) if UNVOICEABLE not in w]
+        )
+        for token in tokens
+    ]
+    # What is not spoken goes with the word before it.
+    starts = [index for index, spelling in enumerate(spellings) if len(spelling)]
+    if not starts:
+        return None
+    spoken = [spellings[index] for index in starts]
+
+    def align(words: list[np.ndarray]) -> tuple[np.ndarray, float]:
+        breaks = np.cumsum([0, *map(len, words)])
+        return ctc_divide(map(alphabet.emissions, ppgs()), np.concatenate(words), breaks, alphabet.blank)
+
+    ends, score = align(spoken)
+    if score == -np.inf:
+        return None
+    if len(spoken) > _TOO_FEW_TO_SHUFFLE:
+        by_chance = align(random.Random(0).sample(spoken, len(spoken)))[1]
+        if score - by_chance < MIN_NATS_A_UNIT * sum(map(len, spoken)):
+            return None
+    cuts = [0, *starts[1:], len(tokens)]
+    return [" ".join(tokens[cuts[first] : cuts[last]]) for first, last in pairwise([0, *ends])]
