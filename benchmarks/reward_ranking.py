@@ -18,18 +18,19 @@ from scipy.stats import spearmanr
 from tqdm import tqdm
 
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
+from apgrpo_hf.hub.cards import public_name
 from apgrpo_hf.metrics import count_word_errors, normalise
+from apgrpo_hf.metrics.anchors import AnchorRule
 from apgrpo_hf.outputs import write_json
 from apgrpo_hf.policies.loading import best_device, load_policy
 from apgrpo_hf.rewards import load_rewards
-from apgrpo_hf.rewards.anchors import AnchorRule
 
 POLICY, GROUP, TEMPERATURE = "openai/whisper-tiny", 8, 0.8
 TAIL = "and then we all went home together"
 REWARDS = {
     "default": ("default", {}),
     "default without the anchor transcript": ("default", {"transcript_weight": 0}),
-    "default without durations": ("default", {"durations": "none"}),
+    "default with durations": ("default", {"durations": "fitted"}),
     "published": ("published", {}),
     "published without durations": ("published", {"durations": "none"}),
 }
@@ -138,7 +139,11 @@ def main():
         return
 
     source = dataset.evidence()
-    results = {"clips": len(rows), "anchor_model": source.anchor_model, "ctc_model": source.ctc_model}
+    results = {
+        "clips": len(rows),
+        "anchor_model": source.anchor_model,
+        "ctc_model": public_name(source.ctc_model),
+    }
     for label, (name, options) in REWARDS.items():
         results[label] = Trial(load_rewards([name], dataset, {name: options})[0], rows, groups).measure()
     print(json.dumps(results, indent=2))

@@ -7,6 +7,7 @@ from hypothesis import settings
 # Set before `datasets` is imported, so that test data stays out of the user's cache.
 _datasets_cache = tempfile.TemporaryDirectory()
 os.environ["HF_DATASETS_CACHE"] = _datasets_cache.name
+os.environ["HF_MODULES_CACHE"] = os.environ["HF_METRICS_CACHE"] = f"{_datasets_cache.name}/evaluate"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -17,6 +18,25 @@ def whisper(tmp_path_factory):
     import tiny
 
     return tiny.make_whisper(tmp_path_factory.mktemp("whisper"))
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory):
+    import tiny_audio_lms
+
+    return tiny_audio_lms.make_qwen(tmp_path_factory.mktemp("qwen"))
+
+
+@pytest.fixture(scope="session")
+def flamingo(tmp_path_factory):
+    import tiny_audio_lms
+
+    return tiny_audio_lms.make_flamingo(tmp_path_factory.mktemp("flamingo"))
+
+
+@pytest.fixture(params=["whisper", "qwen", "flamingo"])
+def backbone(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
-"""One SGD step of GRPO on 8 clips, on however many processes run this: one_step.py MODEL DATASET OUTPUT"""
+"""One SGD step of GRPO on 8 clips, on however many processes run this."""
 
 import os
-import sys
 
 import torch
 from peft import LoraConfig
@@ -10,6 +9,7 @@ from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, load_policy
 from apgrpo_hf.dataset.reading import PreparedDataset
 
 LEARNING_RATE, BETA, GROUP, TEMPERATURE = 0.1, 0.3, 4, 0.8
+KL_TARGET = 50
 
 
 class Vowels:
@@ -37,6 +37,8 @@ def make_trainer(model, dataset, output):
         max_grad_norm=0,
         logging_steps=1,
         use_cpu=True,
+        kl_target=KL_TARGET,
+        kl_interval=1,
     )
     data = PreparedDataset.open(dataset)
     trainer = SpeechGRPOTrainer(
@@ -47,9 +49,3 @@ def make_trainer(model, dataset, output):
         if weight.requires_grad:
             weight.data *= 1.3
     return trainer
-
-
-if __name__ == "__main__":
-    trainer = make_trainer(*sys.argv[1:])
-    trainer.train()
-    trainer.accelerator.end_training()

@@ -4,21 +4,48 @@ import torch
 
 
 def plain_log_probs(policy, clips, completions):
-    model, group = policy.model, completions.tokens.shape[1]
+    is_whisper = policy.model.config.model_type == "whisper"
+    logits, banned = (_whisper if is_whisper else _audio_language_model)(policy, clips, completions.tokens)
+    if completions.temperature is not None:
+        logits = logits.masked_fill(banned, -torch.inf) / completions.temperature
+    chosen = logits.log_softmax(-1).gather(-1, completions.tokens[..., None])[..., 0]
+    return torch.where(completions.mask, chosen, 0)
+
+
+def _whisper(policy, clips, tokens):
+    model, flat = policy.model, tokens.flatten(0, 1)
     features = policy.processor.feature_extractor(
         clips, sampling_rate=16_000, return_tensors="pt"
     ).input_features
-    tokens = completions.tokens.flatten(0, 1)
     control = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
-    prefix = torch.tensor(policy.tokenizer.convert_tokens_to_ids(control)).expand(len(tokens), -1)
+    prefix = torch.tensor(policy.tokenizer.convert_tokens_to_ids(control)).expand(len(flat), -1)
     logits = model(
-        input_features=features.repeat_interleave(group, dim=0),
-        decoder_input_ids=torch.cat([prefix, tokens[:, :-1]], dim=1),
+        input_features=features.repeat_interleave(tokens.shape[1], dim=0),
+        decoder_input_ids=torch.cat([prefix, flat[:, :-1]], dim=1),
     ).logits[:, len(control) - 1 :]
-    if completions.temperature is not None:
-        banned = torch.zeros(logits.shape[1:], dtype=torch.bool)
-        banned[:, model.generation_config.suppress_tokens] = True
-        banned[0, model.generation_config.begin_suppress_tokens] = True
-        logits = logits.masked_fill(banned, -torch.inf) / completions.temperature
-    chosen = logits.log_softmax(-1).gather(-1, tokens[..., None])[..., 0].view(completions.mask.shape)
-    return torch.where(completions.mask, chosen, 0)
+    banned = torch.zeros(logits.shape[1:], dtype=torch.bool)
+    banned[:, model.generation_config.suppress_tokens] = True
+    banned[0, model.generation_config.begin_suppress_tokens] = True
+    return logits.unflatten(0, tokens.shape[:2]), banned
+
+
+def request_inputs(policy, clips):
+    prompt = policy.processor.apply_chat_template(
+        policy.conversation(), add_generation_prompt=True, tokenize=False
+    )
+    return policy.processor(text=[prompt] * len(clips), audio=clips, return_tensors="pt")
+
+
+def _audio_language_model(policy, clips, tokens):
+    logits = []
+    for clip, group in zip(clips, tokens, strict=True):
+        inputs = {
+            name: value.expand(len(group), *value.shape[1:])
+            for name, value in request_inputs(policy, [clip]).items()
+        }
+        ids = torch.cat([inputs["input_ids"], group[:, :-1]], dim=1)
+        outputs = policy.model(**inputs | {"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+        logits.append(outputs.logits[:, -group.shape[1] :])
+    # The stand-ins' first 256 tokens are bytes, and the rest control tokens or padding.
+    ids = torch.arange(logits[0].shape[-1])
+    return torch.stack(logits), (ids >= 256) & (ids != policy.tokenizer.convert_tokens_to_ids("<|im_end|>"))

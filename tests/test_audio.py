@@ -9,12 +9,16 @@ from apgrpo_hf import audio
 from apgrpo_hf.pauses import cut_at_pauses
 
 
+def read(path):
+    return np.concatenate(list(audio.stream(path)))
+
+
 @pytest.mark.parametrize("suffix", audio.SUFFIXES)
 @pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (44100, 2)])
 def test_formats_rates_and_channels(tmp_path, suffix, rate, channels):
     tone = 0.3 * np.sin(2 * np.pi * 440 * np.arange(12 * rate) / rate)
     soundfile.write(tmp_path / f"a{suffix}", np.tile(tone[:, None], channels), rate)
-    samples = audio.read_clip(tmp_path / f"a{suffix}")
+    samples = read(tmp_path / f"a{suffix}")
     assert len(samples) == 12 * 16_000
     expected = 0.3 * np.sin(2 * np.pi * 440 * np.arange(len(samples)) / 16_000)
     assert np.abs(samples - expected)[800:-800].max() < 0.08
@@ -26,7 +30,7 @@ def test_truncation_is_seen(tmp_path, suffix):
     soundfile.write(path, sound(0, 5), 16_000)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     with pytest.raises(audio.BadAudio, match="truncated"):
-        audio.read_clip(path)
+        read(path)
 
 
 def test_a_streamed_wav_is_not_taken_for_a_truncated_one(tmp_path):
@@ -34,7 +38,7 @@ def test_a_streamed_wav_is_not_taken_for_a_truncated_one(tmp_path):
     content = bytearray((tmp_path / "a.wav").read_bytes())
     content[4:8] = content[40:44] = b"\xff" * 4
     (tmp_path / "a.wav").write_bytes(content)
-    assert len(audio.read_clip(tmp_path / "a.wav")) == 16_000
+    assert len(read(tmp_path / "a.wav")) == 16_000
 
 
 @pytest.mark.parametrize("noise_first", [True, False])
@@ -43,7 +47,7 @@ def test_an_mp3_without_a_length_header_is_read_whole(tmp_path, noise_first):
     soundfile.write(tmp_path / "a.mp3", np.concatenate(parts if noise_first else parts[::-1]), 16_000)
     content = (tmp_path / "a.mp3").read_bytes()
     (tmp_path / "a.mp3").write_bytes(content[content.index(content[:2], 200) :])
-    assert len(audio.read_clip(tmp_path / "a.mp3")) / 16_000 == pytest.approx(8, abs=0.2)
+    assert len(read(tmp_path / "a.mp3")) / 16_000 == pytest.approx(8, abs=0.2)
 
 
 def test_loud_float_audio_is_scaled_not_clipped():

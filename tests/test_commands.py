@@ -3,25 +3,17 @@ import subprocess
 import sys
 
 import jiwer
+import numpy as np
 import pytest
 import soundfile
 import tiny
 from peft import PeftModel
+from stored import read_lines
 from transformers import WhisperForConditionalGeneration
 
-from apgrpo_hf.evaluation.comparison import Comparison, System
-from apgrpo_hf.evaluation.predicting import Prediction
-from apgrpo_hf.evaluation.report import write_results
+from apgrpo_hf.evaluation.subtitles import FORMATS, Segment, speech_times
 from apgrpo_hf.metrics import normalise
 from apgrpo_hf.workflows import adapt
-
-
-def read_lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def system(name, *texts):
-    return System(name, [Prediction(text, False) for text in texts])
 
 
 def test_help_imports_nothing_heavy():
@@ -42,33 +34,6 @@ def test_evaluate(apgrpo, whisper, prepared, tmp_path):
     assert metrics["change"]["wer"] == {"difference": 0, "interval": [0, 0]}
     assert "not empty" in apgrpo(*command, status=2).err
     assert "no split 'dev'" in apgrpo(*command, "--overwrite", "--split", "dev", status=2).err
-
-
-def test_findings_follow_the_figures_and_text_stays_text(tmp_path):
-    ids = [f"<img src={index}>" for index in range(7)]
-    comparison = Comparison(
-        split="test",
-        language="en",
-        ids=ids,
-        takes=ids,
-        references=[*["open the red door"] * 6, None],
-        model=system("<b>new", *["open the bed door"] * 6, "<script>x</script> y"),
-        baseline=system("old", *["open a bed door"] * 7),
-        anchor_model=system("big", *["open the red door"] * 7),
-    )
-    summary = "\n".join(write_results(comparison, tmp_path))
-    assert "6 of 7 test clips (24 words)" in summary
-    assert "WER went from 0.500 to 0.250: better (change -0.250, 95% interval -0.250 to -0.250)" in summary
-    assert "It beats this model" in summary
-    page = (tmp_path / "report.html").read_text()
-    assert "&lt;script&gt;" in page and "<script" not in page and "<img" not in page and "<b>new" not in page
-
-
-def test_one_lucky_clip_is_within_chance(tmp_path):
-    ids = list("abcdefgh")
-    before, after = system("old", "no " * 30, *["red"] * 7), system("new", *["red"] * 8)
-    summary = write_results(Comparison("test", "en", ids, ids, ["red"] * 8, after, before), tmp_path)
-    assert "better, but within chance" in summary[1]
 
 
 def test_transcribe_goes_on_past_a_bad_file(apgrpo, whisper, tmp_path):
@@ -94,14 +59,18 @@ def test_score(apgrpo, prepared, tmp_path, no_weights):
 
 @pytest.mark.parametrize(
     ("clips", "transcribed", "stages", "chosen_by", "tested"),
-    [(14, 0, ["apgrpo"], "reward", 0), (16, 6, ["apgrpo"], "wer", 3), (40, 40, ["sft", "apgrpo"], "wer", 6)],
+    [(14, 0, ["grpo"], "reward", 0), (16, 6, ["grpo"], "wer", 3), (40, 40, ["sft", "grpo"], "wer", 6)],
 )
 def test_adapt(apgrpo, whisper, models, tmp_path, clips, transcribed, stages, chosen_by, tested):
     folder, output = tiny.make_folder(tmp_path / "in", clips, transcribed), tmp_path / "out"
     command = ["adapt", folder, output, "--model", whisper, *models, "--max-steps", 2]
     printed = apgrpo(*command)
     run, metrics = (json.loads((output / name).read_text()) for name in ("run.json", "metrics.json"))
-    assert (list(run["stages"]), run["chosen_by"], metrics["clips_with_reference"]) == (
+    assert (
+        [stage["method"] for stage in run["stages"]],
+        run["chosen_by"],
+        metrics["clips_with_reference"],
+    ) == (
         stages,
         chosen_by,
         tested,
@@ -141,3 +110,28 @@ def test_adapt_goes_on_after_a_kill_and_starts_anew_for_new_transcripts(
 def test_adapt_refuses_too_few_clips_before_any_model_loads(apgrpo, whisper, models, tmp_path, no_weights):
     command = ["adapt", tiny.make_folder(tmp_path / "in", 5), tmp_path / "out", "--model", whisper, *models]
     assert "too few clips" in apgrpo(*command, status=2).err
+
+
+def test_transcribe_writes_each_format_and_overwrites_nothing(apgrpo, whisper, tmp_path):
+    clips = sorted(tiny.make_folder(tmp_path / "in", 2).iterdir())
+    text = apgrpo("transcribe", whisper, clips[0]).out.strip()
+    result = json.loads(apgrpo("transcribe", whisper, clips[0], "--format", "json").out)
+    assert (result["file"], result["text"], result["segments"][0]["end"]) == (str(clips[0]), text, 0.8)
+    command = ["transcribe", whisper, *clips, "--format", "srt"]
+    assert "--output-dir" in apgrpo(*command, status=2).err
+    apgrpo(*command, "--output-dir", tmp_path / "out")
+    assert (tmp_path / "out/clip00.srt").read_text().startswith("1\n00:00:00,0")
+    assert "clip00.srt exists" in apgrpo(*command, "--output-dir", tmp_path / "out", status=2).err
+
+
+def test_subtitles_are_short_cues_of_plain_text_within_the_speech():
+    samples = np.concatenate([np.zeros(32_000), tiny.sound(0, 6), np.zeros(32_000)])
+    segments = [Segment(3600, 3610, "<b>a</b> & b --> " + "kettle " * 20, False, speech_times(3600, samples))]
+    head, first, *rest = FORMATS["vtt"](segments).split("\n\n")
+    assert (
+        head == "WEBVTT" and first.startswith("01:00:02.0") and "&lt;b&gt;a&lt;/b&gt; &amp; b --&gt;" in first
+    )
+    assert len(rest) == 1 and " --> 01:00:08." in rest[0]
+    srt = FORMATS["srt"](segments)
+    assert srt.count("kettle") == 20 and srt.count("-->") == 2 and "<" not in srt
+    assert max(map(len, srt.splitlines())) <= 42

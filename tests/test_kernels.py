@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from itertools import combinations, groupby, product
 
 import numpy as np
@@ -7,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tslearn.metrics import SoftDTW
 
-from apgrpo_hf.kernels import best_ordered_matching, ctc_align, ctc_log_likelihood, soft_dtw
+from apgrpo_hf.kernels import best_ordered_matching, ctc_align, ctc_log_likelihood, soft_dtw, softdtw_cuda
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -84,3 +87,31 @@ def test_ordered_matching_is_the_best_of_all(rows, columns, seed):
     chosen = gains[matches >= 0, matches[matches >= 0]]
     assert chosen.sum() == best and (chosen > 0).all()
     assert (np.diff(matches[matches >= 0]) > 0).all()
+
+
+UNDER_THE_SIMULATOR = """
+import numpy as np
+from apgrpo_hf.kernels import soft_dtw, softdtw, softdtw_cuda
+
+generator, calls = np.random.default_rng(0), []
+solve = softdtw_cuda.solve
+softdtw_cuda.solve = lambda *arguments: calls.append(1) or solve(*arguments)
+softdtw_cuda.THREADS = 3
+costs = [generator.uniform(0, 4, shape) for shape in [(1, 1), (1, 9), (9, 1), (23, 17), (1030, 4), (5, 1030)]]
+expected = soft_dtw(costs, 0.1, "cuda:0")
+assert not calls, "A small batch stays on the CPU."
+softdtw.CELLS_WORTH_A_GPU = 1000
+np.testing.assert_allclose(soft_dtw(costs, 0.1, "cuda:0"), expected, rtol=1e-5)
+assert calls
+"""
+
+
+def test_the_cuda_kernel_equals_the_cpu_kernel_past_1024_frames():
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    subprocess.run([sys.executable, "-c", UNDER_THE_SIMULATOR], env=environment, check=True)
+
+
+@pytest.mark.skipif(not softdtw_cuda.is_available(), reason="needs a CUDA GPU")
+def test_the_cuda_kernel_on_a_gpu():
+    costs = list(np.random.default_rng(0).uniform(0, 4, (4, 1500, 1200)))
+    np.testing.assert_allclose(soft_dtw(costs, 0.1, "cuda:0"), soft_dtw(costs, 0.1), rtol=1e-4)

@@ -11,8 +11,8 @@ from apgrpo_hf.policies.sampling import draw_tokens
 CLIPS, SEEDS = [sound(0, 0.5), sound(1, 3), sound(2, 1)], [5, 6, 7]
 
 
-def adapted(name, targets="all"):
-    policy = load_policy(name)
+def adapted(name, targets="all", dtype=None):
+    policy = load_policy(name, dtype=dtype)
     policy.revisits_clips = True
     torch.manual_seed(0)
     policy.add_adapter(LoraConfig(r=2, lora_alpha=1, target_modules=targets, init_lora_weights=False))
@@ -26,20 +26,20 @@ def gradients(policy, log_probs):
     return {name: weight.grad.clone() for name, weight in policy.named_parameters() if weight.requires_grad}
 
 
-@pytest.mark.parametrize("targets", ["all", "decoder"])
-@pytest.mark.parametrize("temperature", [0.0, 0.7, 1.3])
-def test_sampler_and_scorer_agree(whisper, targets, temperature):
-    policy = adapted(whisper, targets)
+@pytest.mark.parametrize(("targets", "temperature"), [("all", 0.7), ("decoder", 0.0), ("decoder", 1.3)])
+def test_sampler_and_scorer_agree(backbone, targets, temperature):
+    policy = adapted(backbone, targets)
     completions = policy.sample(CLIPS, 4, temperature, SEEDS)
-    assert len(completions.mask.sum(-1).unique()) > 1
+    assert len(completions.mask.sum(-1).unique()) > 1 or not temperature
     torch.testing.assert_close(policy(CLIPS, completions).log_probs, completions.log_probs, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("targets", ["all", "decoder"])
-@pytest.mark.parametrize("checkpointing", [False, True])
-def test_shared_encoding_gives_the_plain_values_and_gradients(whisper, targets, checkpointing):
-    policy = adapted(whisper, targets).train()
-    completions = policy.sample(CLIPS, 4, 0.8, SEEDS)
+@pytest.mark.parametrize(("targets", "checkpointing"), [("all", True), ("all", False), ("decoder", True)])
+def test_shared_encoding_gives_the_plain_values_and_gradients(backbone, targets, checkpointing):
+    policy = adapted(backbone, targets).train()
+    # Cold enough that some samples agree for a while, and so share their states.
+    completions = policy.sample(CLIPS, 4, 0.25, SEEDS)
+    assert any(len(first.unique()) < 4 for first in completions.tokens[..., 0])
     plain = plain_log_probs(policy, CLIPS, completions)
     expected = gradients(policy, plain)
     if checkpointing:
@@ -61,8 +61,8 @@ def test_a_clip_is_encoded_once_for_its_group(whisper, targets, encodings):
     assert scores.hidden_states.shape == (*scores.log_probs.shape, 16)
 
 
-def test_a_clips_samples_do_not_depend_on_its_batch(whisper):
-    policy = load_policy(whisper)
+def test_a_clips_samples_do_not_depend_on_its_batch(backbone):
+    policy = load_policy(backbone)
     together = policy.texts(policy.sample(CLIPS, 4, 1.0, SEEDS))
     assert together[8:] == policy.texts(policy.sample(CLIPS[2:], 4, 1.0, SEEDS[2:]))
     assert len(set(together)) > 6
@@ -76,16 +76,16 @@ def test_tokens_are_drawn_by_their_probabilities():
     assert (drawn.bincount(minlength=6) / 1000).tolist() == pytest.approx(probabilities.tolist(), abs=0.002)
 
 
-def test_transcripts_may_hold_tokens_that_the_sampler_bans(whisper):
-    policy = load_policy(whisper)
-    texts = ['He said "no" <|en|>', "hi"]
+def test_transcripts_may_hold_tokens_that_the_sampler_bans(backbone):
+    policy = load_policy(backbone)
+    texts = ['He said "no" <|en|> <|im_end|> <sound>', "hi"]
     completions = policy.completions_of(texts)
     assert policy.texts(completions) == texts
     assert policy(CLIPS[:2], completions).log_probs.isfinite().all()
 
 
-def test_the_reference_is_the_adapter_that_training_started_from(whisper, tmp_path):
-    policy = adapted(whisper)
+def test_the_reference_is_the_adapter_that_training_started_from(backbone, tmp_path):
+    policy = adapted(backbone)
     completions = policy.sample(CLIPS, 2, 1.0, SEEDS)
     trainable = [weight for weight in policy.parameters() if weight.requires_grad]
     policy.freeze_reference()
@@ -105,3 +105,44 @@ def test_the_reference_is_the_adapter_that_training_started_from(whisper, tmp_pa
 def test_audio_past_the_window_is_refused(whisper):
     with pytest.raises(InputError, match="window"):
         load_policy(whisper).greedy([sound(0, 4.1)])
+
+
+def test_clips_of_unequal_length_score_as_they_do_alone(backbone):
+    policy, texts = adapted(backbone), ["red", "the kettle is boiling", "open it"]
+    together = policy(CLIPS, policy.completions_of(texts)).log_probs
+    for row, clip, text in zip(together, CLIPS, texts, strict=True):
+        alone = adapted(backbone)([clip], policy.completions_of([text])).log_probs[0]
+        torch.testing.assert_close(row[:, : alone.shape[1]], alone, atol=1e-4, rtol=0)
+
+
+def test_bfloat16_stays_close_and_has_gradients(backbone):
+    exact, policy = adapted(backbone), adapted(backbone, dtype=torch.bfloat16).train()
+    policy.activation_checkpointing_enable()
+    with torch.autocast("cpu", torch.bfloat16):
+        completions = policy.sample(CLIPS, 2, 1.0, SEEDS)
+        log_probs = policy(CLIPS, completions).log_probs
+    for expected in (completions.log_probs, exact(CLIPS, completions).log_probs):
+        assert (log_probs - expected)[completions.mask].abs().mean() < 0.1
+    assert all(
+        gradient.any() and gradient.isfinite().all() for gradient in gradients(policy, log_probs).values()
+    )
+
+
+@pytest.mark.parametrize("family", ["qwen", "flamingo"])
+def test_a_group_shares_one_prefill_and_logits_are_for_completions_only(family, request):
+    policy, rows = adapted(request.getfixturevalue(family)), {"mlp": [], "lm_head": []}
+    for name, module in (("mlp", policy._decoder.layers[0].mlp), ("lm_head", policy.model.lm_head)):
+        module.register_forward_hook(lambda _, inputs, __, name=name: rows[name].append(len(inputs[0])))
+    completions = policy.sample(CLIPS, 8, 1.0, SEEDS)
+    prompts, written = int(policy.inputs(CLIPS)["attention_mask"].sum()), int(completions.mask.sum())
+    assert rows["mlp"][0] == prompts and sum(rows["mlp"][1:]) == written - 3 * 8
+    rows["lm_head"].clear()
+    policy(CLIPS, completions)
+    assert sum(rows["lm_head"]) <= written
+
+
+def test_flamingos_wrapping_sentence_is_no_part_of_the_transcript(flamingo):
+    policy = load_policy(flamingo)
+    tokens = policy.token_ids('The spoken content of the audio is "open it".')
+    assert policy.transcript(tokens) == "open it"
+    assert [word.text for word in policy._words(tokens, [1.0] * len(tokens))] == ['"open', 'it".']

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import datasets
@@ -9,24 +10,17 @@ import numpy as np
 import pytest
 import soundfile
 import tiny
+from stored import assert_same_evidence, rows_of
 from transformers import Wav2Vec2Model
 
+from apgrpo_hf.corpora.records import Record
 from apgrpo_hf.dataset import writing
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.evidence import whisperx
 from apgrpo_hf.evidence.ppg import PosteriorModel
-
-
-def rows_of(folder):
-    dataset = PreparedDataset.open(folder)
-    return {row["id"]: row for name in dataset.splits for row in dataset.split(name)}
-
-
-def assert_same_evidence(first, second):
-    assert first.keys() == second.keys()
-    for clip_id, row in first.items():
-        np.testing.assert_allclose(row["ppg"], second[clip_id]["ppg"], atol=0.01)
-        assert row["anchors"] == [pytest.approx(word, abs=1e-3) for word in second[clip_id]["anchors"]]
+from apgrpo_hf.spelling.inventory import MAX_COLUMNS
+from apgrpo_hf.workflows.anchor_report import count_anchors
 
 
 @pytest.fixture
@@ -78,9 +72,9 @@ def test_shards_hold_every_clip_once(apgrpo, tmp_path, monkeypatch):
 def test_evidence_does_not_depend_on_the_batch(apgrpo, tmp_path, folder, whisper, units, norm):
     models = ["--anchor-model", whisper, "--ctc-model", tiny.make_ctc(tmp_path / "ctc", units, norm)]
     for size in (1, 6):
-        apgrpo("prepare", "folder", folder, tmp_path / str(size), *models, "--batch-size", size)
-    assert_same_evidence(rows_of(tmp_path / "1"), rows_of(tmp_path / "6"))
-    assert PreparedDataset.open(tmp_path / "1").evidence().phonemes == (units is tiny.PHONES)
+        apgrpo("prepare", "folder", folder, tmp_path / f"{size}/out", *models, "--batch-size", size)
+    assert_same_evidence(rows_of(tmp_path / "1/out"), rows_of(tmp_path / "6/out"))
+    assert PreparedDataset.open(tmp_path / "1/out").evidence().phonemes == (units is tiny.PHONES)
 
 
 KILLED_IN_THIRD_BATCH = """
@@ -104,8 +98,8 @@ def test_a_killed_run_goes_on_but_not_with_other_models(apgrpo, tmp_path, folder
 
     apgrpo(*command)
     assert len(clips_heard) == 2
-    apgrpo("prepare", "folder", folder, tmp_path / "unbroken", *models)
-    assert_same_evidence(rows_of(tmp_path / "out"), rows_of(tmp_path / "unbroken"))
+    apgrpo("prepare", "folder", folder, tmp_path / "apart/unbroken", *models)
+    assert_same_evidence(rows_of(tmp_path / "out"), rows_of(tmp_path / "apart/unbroken"))
 
     clips_heard.clear()
     other = tiny.make_ctc(tmp_path / "ctc", seed=1)
@@ -142,7 +136,7 @@ def test_bad_files_are_counted_by_reason(apgrpo, tmp_path, folder, no_weights):
     soundfile.write(folder / "frameless.wav", np.zeros(0), 16_000)
     soundfile.write(folder / "silent.wav", np.full(16_000, 0.1), 16_000)
     soundfile.write(folder / "nan.wav", np.full(16_000, np.nan), 16_000, subtype="FLOAT")
-    soundfile.write(folder / "long.flac", tiny.sound(0, 30.1), 16_000)
+    (folder / "photo.jpg").touch()
     soundfile.write(folder / "click.wav", tiny.sound(0, 0.01), 16_000)
     (folder / "clip03.txt").write_text(" \n")
     printed = apgrpo("prepare", "folder", folder, tmp_path / "out", "--no-evidence")
@@ -155,7 +149,7 @@ def test_bad_files_are_counted_by_reason(apgrpo, tmp_path, folder, no_weights):
         "cut.wav": "truncated or corrupt",
         "silent.wav": "silence",
         "nan.wav": "NaN or infinite samples",
-        "long.flac": "longer than 30 s",
+        "photo.jpg": "not used by this reader",
         "click.wav": "shorter than 0.1 s",
         "clip03.wav": "blank transcript",
     }
@@ -207,3 +201,70 @@ def test_a_newer_format_is_refused(prepared, tmp_path):
     (tmp_path / "apgrpo.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(InputError, match="newer apgrpo-hf"):
         PreparedDataset.open(tmp_path)
+
+
+def test_another_protocol_or_anchor_model_reuses_what_it_can(
+    apgrpo, tmp_path, folder, whisper, models, clips_heard
+):
+    (folder / "metadata.csv").write_text(
+        "file_name,speaker\n" + "".join(f"clip0{i}.wav,s{i % 3}\n" for i in range(6))
+    )
+    apgrpo("prepare", "folder", folder, tmp_path / "a", *models)
+    held_out = [*models, "--protocol", "held-out-speakers", "--fold", "s1"]
+    assert "Reusing the evidence of 6" in apgrpo("prepare", "folder", folder, tmp_path / "b", *held_out).err
+    assert_same_evidence(rows_of(tmp_path / "a"), rows_of(tmp_path / "b"))
+    other = ["--anchor-model", tiny.make_whisper(tmp_path / "whisper", seed=1), "--reuse", tmp_path / "a"]
+    apgrpo("prepare", "folder", folder, tmp_path / "far/c", *models, *other)
+    assert len(clips_heard) == 6
+    assert rows_of(tmp_path / "far/c")["clip00"]["anchors"] != rows_of(tmp_path / "a")["clip00"]["anchors"]
+
+
+def test_a_multilingual_model_is_stored_as_the_languages_phones(apgrpo, tmp_path, folder, whisper):
+    units = [*tiny.PHONES, *(f"a{number}" for number in range(392 - len(tiny.PHONES)))]
+    ctc = tiny.make_ctc(tmp_path / "ctc", units, "layer")
+    apgrpo("prepare", "folder", folder, tmp_path / "out", "--anchor-model", whisper, "--ctc-model", ctc)
+    source, row = PreparedDataset.open(tmp_path / "out").evidence(), rows_of(tmp_path / "out")["clip00"]
+    assert {"ɑːɹ", "ɡ", "tʃ"} <= set(source.units) and not {"ʁ", "a1", "<unk>"} & set(source.units)
+    (whole,) = PosteriorModel(ctc, "cpu")([waveform(row)])
+    assert np.exp(row["ppg"]).sum(axis=1) == pytest.approx(1, abs=0.01)
+    assert row["ppg"][:, 0] == pytest.approx(whole[:, 0], abs=0.02)
+    p, b = (source.units.index(phone) for phone in "pb")
+    assert row["ppg"][:, p] - row["ppg"][:, b] == pytest.approx(
+        whole[:, units.index("p")] - whole[:, units.index("b")], abs=0.03
+    )
+    # Even the widest inventory leaves 500 bytes a second for anchors within a quarter of 16-bit audio.
+    assert len(row["ppg"]) / row["duration"] * MAX_COLUMNS * 2 + 500 <= 2 * 16_000 / 4
+
+
+def test_anchor_precision_is_counted_by_speaker():
+    def heard(text):
+        return [
+            {"word": w, "start": 0, "end": 1, "asr_confidence": 0.9, "ctc_confidence": 0.9}
+            for w in text.split()
+        ]
+
+    untimed = {"word": "door", "start": None, "end": None, "asr_confidence": 1, "ctc_confidence": None}
+    clips = [
+        (Record("1", "1", "ann", Path(), "The colour red"), heard("color bed")),
+        (Record("2", "2", "ann", Path()), heard("three more words")),
+        (Record("3", "3", "bo", Path(), "door"), [untimed]),
+    ]
+    assert count_anchors(clips, "en") == {
+        "ann": {"clips": 2, "clips_without": 0, "anchors": 5, "checked": 2, "right": 1, "untimed_words": 0},
+        "bo": {"clips": 1, "clips_without": 1, "anchors": 0, "checked": 0, "right": 0, "untimed_words": 1},
+    }
+
+
+def test_whisperx_must_be_installed_first(apgrpo, tmp_path, folder, models, monkeypatch, no_weights):
+    monkeypatch.setenv("APGRPO_WHISPERX", str(tmp_path / "nowhere"))
+    command = ["prepare", "folder", folder, tmp_path / "out", *models, "--aligner", "whisperx"]
+    assert "apgrpo install-whisperx" in apgrpo(*command, status=2).err
+
+
+@pytest.mark.skipif(not whisperx.environment().exists(), reason="needs `apgrpo install-whisperx`")
+def test_real_whisperx_times_words_or_leaves_them_without(ctc):
+    with closing(whisperx.WhisperXAligner(ctc, "en")) as align:
+        first, note, number = align([("Open,", 0.9), ("♪", 0.8), ("25.", 0.7)], tiny.sound(0, 2))
+        too_many = align([("window", 0.9)] * 50, tiny.sound(0, 0.5))
+    assert 0 <= first["start"] < first["end"] <= number["start"] < number["end"] <= 2.05
+    assert {word["start"] for word in (note, *too_many)} == {None}

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from apgrpo_hf import SpeechGRPOTrainer, train
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.workflows import hardware
-from apgrpo_hf.workflows.recipe import load_recipe, shipped_recipes
+from apgrpo_hf.workflows.recipe import load_recipe
 
 
 @pytest.fixture
@@ -28,16 +28,6 @@ def arguments(whisper, prepared, tmp_path):
         ),
         *("--output_dir", str(tmp_path / "run"), "--max_steps=2", "--logging_steps", "1"),
     ]
-
-
-@pytest.mark.parametrize("name", shipped_recipes())
-def test_shipped_recipes_parse_and_open_with_their_command(name):
-    assert load_recipe(name, {}).training.report_to == []
-    assert (
-        shipped_recipes()[name]
-        .read_text()
-        .startswith(f"# accelerate launch -m apgrpo_hf.train --config {name} ")
-    )
 
 
 def test_recipe_values_get_their_types(tmp_path):
@@ -61,7 +51,9 @@ def test_recipe_values_get_their_types(tmp_path):
         ("num_generations: 1", "at least 2"),
         ("temperature: 0", "above 0"),
         ("output_dir: p", "given twice"),
-        ("push_to_hub: true", "refused"),
+        ("push_to_hub: true", "hub_model_id"),
+        ("extends: r.yaml", "extends itself"),
+        ("extends: nothing", "neither a file"),
         ("method: sft\nbeta: 0", "unknown key `beta`"),
         ("beta: [", "not valid YAML"),
     ],

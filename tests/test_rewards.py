@@ -13,9 +13,10 @@ from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence.alignment import align_words
+from apgrpo_hf.metrics.anchors import Anchor, AnchorRule
 from apgrpo_hf.rewards import load_rewards
-from apgrpo_hf.rewards.anchors import Anchor, AnchorRule
-from apgrpo_hf.rewards.sounds import SoundModel
+from apgrpo_hf.rewards.durations import Durations
+from apgrpo_hf.rewards.sounds import confusion_by_place
 
 TRUTH = "please bring the water to my garden window"
 CLEAR = ("please", "water", "window")
@@ -50,6 +51,7 @@ class Clip:
             "ppg": ppg,
             "duration": duration,
             "evidence_id": source.id,
+            "speaker": "ann",
         }
         manifest = replace(PreparedDataset.open(prepared).manifest, evidence=source)
         self.dataset = PreparedDataset(prepared, manifest, DatasetDict(train=Dataset.from_list([self.row])))
@@ -71,7 +73,9 @@ def heard(word, asr, ctc):
 def test_alignment_gives_each_word_its_frames(clip):
     first, second = clip.row["anchors"][:2]
     units = len(clip.alphabet.spell("please"))
-    assert (first["start"], first["end"]) == pytest.approx((3 / 50, (3 * units + 1) / 50))
+    # A word lasts until its delimiter, where the model has one.
+    end = 3 * units + (1 if clip.alphabet.phonemes else 3)
+    assert (first["start"], first["end"]) == pytest.approx((3 / 50, end / 50))
     assert first["ctc_confidence"] == pytest.approx(0.98, abs=1e-4)
     assert second["start"] > first["end"]
 
@@ -105,22 +109,47 @@ def test_gate_values(clip):
 
 
 def test_confusion_follows_place_and_ignores_unused_units(clip):
-    sounds = SoundModel.fit(clip.alphabet, [clip.row["ppg"]])
+    in_use = np.isin(np.arange(clip.alphabet.unknown), clip.row["ppg"].argmax(axis=1))
     p, b, t = (clip.alphabet.sounds[unit] for unit in "pbt")
-    row = sounds.confusion[p]
+    row = confusion_by_place(clip.alphabet, in_use)[p]
     assert row[[b, t]] / row[p] == pytest.approx([0.4, 0.1])
     assert row[np.unique(clip.row["ppg"].argmax(axis=1))].sum() == pytest.approx(1)
 
 
-def test_durations_are_mean_runs(clip):
-    unit = clip.alphabet.sounds["m"]
-    ppg = np.eye(len(clip.alphabet.units))[[unit] * 2 + [0] + [unit] * 4]
-    assert list(SoundModel.fit(clip.alphabet, [ppg]).path(["me"])).count(unit) == 3
+def test_durations_follow_each_speaker(clip):
+    unit, frames = clip.alphabet.sounds["m"], np.eye(len(clip.alphabet.units))
+    quick, slow = (frames[([unit] + [0] * blanks) * 60] for blanks in (1, 7))
+    durations = Durations.fit(clip.alphabet, [("ann", quick, len(quick) / 50), ("bo", slow, len(slow) / 50)])
+    assert [durations.of(name)[unit] for name in ("ann", "bo", "new")] == pytest.approx([0.04, 0.16, 0.1])
+    assert durations.of("bo")[clip.alphabet.sounds["p"]] == pytest.approx(0.16)
+
+
+def test_a_table_overrides_fitted_durations(clip, tmp_path):
+    table, (m, p, b) = tmp_path / "d.csv", (clip.alphabet.sounds[unit] for unit in "mpb")
+    table.write_text("\ufeffFrom a model\r\nSpeaker;Phone;Seconds\r\n;m;0,3\r\n\r\nann;m;0,5\r\n;p;0.2\r\n")
+    durations = Durations.fit(clip.alphabet, []).with_table(table, clip.alphabet, {"ann", "bo"})
+    assert durations.of("ann")[[m, p, b]].tolist() == pytest.approx([0.5, 0.2, 0.08])
+    assert durations.of("bo")[m] == 0.3
+    assert clip.score("published", [TRUTH], durations=str(table)) != clip.score("published", [TRUTH])
+    for row, cause in (("ann,m,80", "milliseconds"), ("ann,AH0,0.1", "none of"), ("al,m,0.1", "no speaker")):
+        table.write_text(f"speaker,phone,seconds\n{row}")
+        with pytest.raises(InputError, match=f"d.csv, line 2: .*{cause}"):
+            clip.score("published", [TRUTH], durations=str(table))
+
+
+@pytest.mark.parametrize(
+    "option", [{"durations": "none"}, {"smoothing": False}, {"gate_weight": 0}, {"span_weight": 0}]
+)
+def test_each_ablation_changes_the_reward(clip, option):
+    texts = ["please bring a cup to the garden window"]
+    assert clip.score("published", texts, **option) != pytest.approx(clip.score("published", texts))
 
 
 def test_published_reward_worked_out_by_hand(clip):
     """Without "window", the spans are "bring the" and all that follows "water"."""
-    confusion = SoundModel.fit(clip.alphabet, [clip.row["ppg"]]).confusion
+    confusion = confusion_by_place(
+        clip.alphabet, np.isin(np.arange(clip.alphabet.unknown), clip.row["ppg"].argmax(axis=1))
+    )
 
     def span(said, written):
         ppg = tiny.clear_ppg(clip.alphabet, said.split())

@@ -1,14 +1,9 @@
 import json
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import one_step
 import pytest
 import torch
-from peft import get_peft_model_state_dict
-from plain import plain_log_probs
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 
@@ -16,7 +11,7 @@ from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, SpeechSFTConfig, Spee
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.training import objective
-from apgrpo_hf.training.multiplier import CoverageMultiplier
+from apgrpo_hf.training.controllers import CoverageMultiplier, KLWeight
 from apgrpo_hf.training.selection import Selection, Validation
 
 
@@ -34,68 +29,6 @@ def grpo(whisper, prepared, tmp_path):
 
 def share_of_e(completions):
     return [text.count("e") / max(len(text), 1) for text in completions]
-
-
-def z_scores(values):
-    values = torch.tensor(values, dtype=torch.float64).view(-1, one_step.GROUP)
-    spread = values.std(1, keepdim=True)
-    return torch.where(spread > 1e-6, (values - values.mean(1, keepdim=True)) / spread, 0)
-
-
-@pytest.fixture(scope="module")
-def plain_step(whisper, prepared, tmp_path_factory):
-    """The loss, the new weights and the mean coverage of `one_step`, worked out without the trainer."""
-    trainer = one_step.make_trainer(whisper, prepared, tmp_path_factory.mktemp("plain"))
-    policy, rows = trainer.policy, list(trainer.train_dataset)
-    clips = [waveform(row) for row in rows]
-    completions = policy.sample(
-        clips, one_step.GROUP, one_step.TEMPERATURE, [trainer._seed(r["id"]) for r in rows]
-    )
-    texts, reward = policy.texts(completions), one_step.Vowels()
-    advantages = z_scores(reward(texts)) + z_scores(reward.coverage(texts))
-    with torch.no_grad(), policy.as_reference():
-        reference = plain_log_probs(policy, clips, completions)
-    log_probs = plain_log_probs(policy, clips, completions)
-    kl = (reference - log_probs).exp() - (reference - log_probs) - 1
-    per_token = -(log_probs - log_probs.detach()).exp() * advantages[..., None] + one_step.BETA * kl
-    loss = per_token[completions.mask].mean()
-    loss.backward()
-    before = {name: weight.clone() for name, weight in get_peft_model_state_dict(policy.model).items()}
-    torch.optim.SGD(policy.parameters(), one_step.LEARNING_RATE).step()
-    return loss.item(), before, get_peft_model_state_dict(policy.model), np.mean(reward.coverage(texts))
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
-@pytest.mark.parametrize("processes", [1, 2])
-def test_a_step_has_the_loss_and_gradients_of_the_plain_way(
-    whisper, prepared, tmp_path, plain_step, processes
-):
-    if processes == 1:
-        one_step.make_trainer(whisper, prepared, tmp_path).train()
-    else:
-        launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
-        subprocess.run(
-            [sys.executable, *launch, one_step.__file__, whisper, prepared, tmp_path], check=True, timeout=300
-        )
-    loss, before, after, coverage = plain_step
-    saved = load_file(tmp_path / "checkpoint-1/adapter_model.safetensors")
-    step = {name: (before[name] - saved[name]) / one_step.LEARNING_RATE for name in before}
-    expected = {name: (before[name] - after[name]) / one_step.LEARNING_RATE for name in before}
-    assert max(gradient.abs().max() for gradient in expected.values()) > 1e-2
-    torch.testing.assert_close(step, expected, atol=2e-5, rtol=1e-3)
-
-    logged = next(
-        e for e in json.loads((tmp_path / "trainer_state.json").read_text())["log_history"] if "loss" in e
-    )
-    assert (logged["loss"], logged["coverage"]) == pytest.approx((loss, coverage), abs=1e-4)
-    state = json.loads((tmp_path / "checkpoint-1/speech_trainer_state.json").read_text())
-    assert state["mu"] == pytest.approx(1 + 0.1 * 0.1 * (0.95 - coverage))
-    assert len(state["validation"][0]["words"]) == 3
 
 
 def test_a_few_steps_raise_a_known_reward(grpo):
@@ -148,6 +81,7 @@ class Kill(TrainerCallback):
 
 def test_a_resumed_run_equals_an_unbroken_one(grpo, tmp_path):
     settings = {"max_steps": 6, "learning_rate": 0.01, "save_strategy": "steps", "save_steps": 3}
+    settings |= {"kl_target": 0.01, "kl_interval": 2}
     unbroken = grpo(one_step.Vowels(), **settings)
     unbroken.train()
     (tmp_path / "run").rename(tmp_path / "unbroken")
@@ -156,6 +90,7 @@ def test_a_resumed_run_equals_an_unbroken_one(grpo, tmp_path):
     resumed = grpo(one_step.Vowels(), **settings)
     resumed.train(resume_from_checkpoint=True)
     assert resumed.summary() == unbroken.summary() and resumed.multiplier == unbroken.multiplier
+    assert resumed.kl_weight == unbroken.kl_weight and resumed.kl_weight.value != 0.02
     for name in ("adapter_model.safetensors", "checkpoint-6/adapter_model.safetensors"):
         torch.testing.assert_close(
             load_file(tmp_path / "run" / name), load_file(tmp_path / "unbroken" / name)
@@ -176,11 +111,21 @@ def test_sft_refuses_a_transcript_past_the_models_limit(whisper, prepared, tmp_p
         SpeechSFTTrainer(load_policy(whisper), SpeechSFTConfig(output_dir=str(tmp_path)), clips, clips)
 
 
-def test_pushing_is_refused(grpo):
-    with pytest.raises(InputError, match="health data"):
-        grpo(share_of_e, push_to_hub=True)
-    with pytest.raises(InputError, match="health data"):
-        grpo(share_of_e).push_to_hub()
+def test_a_nan_gradient_never_reaches_the_weights(grpo):
+    trainer = grpo(share_of_e)
+    summed_loss = trainer._summed_loss
+    weight = next(weight for weight in trainer.policy.parameters() if weight.requires_grad)
+    # Finite itself, with an infinite slope.
+    trainer._summed_loss = lambda *inputs: summed_loss(*inputs) + (weight - weight.detach()).sum().sqrt()
+    with pytest.raises(FloatingPointError, match="gradient"):
+        trainer.train()
+    assert all(weight.isfinite().all() for weight in trainer.policy.parameters())
+
+
+def test_the_kl_weight_moves_toward_its_target_once_an_interval():
+    weight = KLWeight(0.2, target=30, rate=0.02, interval=2)
+    values = [weight.update(kl) or weight.value for kl in (40, 50, 900, 900, 0, 0)]
+    assert values == pytest.approx([0.2, 0.202, 0.202, 0.20604, 0.20604, 0.20604 * 0.98])
 
 
 def test_advantages_standardise_each_part_alone():

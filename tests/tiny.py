@@ -74,7 +74,7 @@ def make_whisper(folder, seed=0):
 def make_ctc(folder, units=LETTERS, norm="group", seed=0):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "vocab.json").write_text(json.dumps({unit: index for index, unit in enumerate(units)}))
-    if units is PHONES:
+    if "ə" in units:
         tokenizer = Wav2Vec2PhonemeCTCTokenizer(str(folder / "vocab.json"), do_phonemize=False)
     else:
         tokenizer = Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))

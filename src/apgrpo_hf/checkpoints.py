@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ from transformers.utils import cached_file
 from apgrpo_hf.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 RUN_SUMMARY = "run.json"
+RUN_FORMAT_VERSION = 1
+METHOD_NAMES = {"sft": "SFT", "grpo": "AP-GRPO"}
 SEEN_TAKES = "seen_takes.json"
 
 
@@ -62,3 +66,21 @@ def seen_takes(name: str) -> set[str]:
     """The fingerprints of the takes that a run's folder was trained on, in any stage."""
     path = Path(name, SEEN_TAKES)
     return set(json.loads(path.read_text(encoding="utf-8"))) if path.is_file() else set()
+
+
+def run_summary(name: str) -> dict[str, Any]:
+    """Empty for a model that we did not train."""
+    path = config_path(name).with_name(RUN_SUMMARY)
+    if not Path(name).is_dir():
+        with suppress(OSError):
+            cached_file(name, RUN_SUMMARY)
+    summary = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+    if summary.get("format_version", 0) > RUN_FORMAT_VERSION:
+        raise InputError(f"{name} was made by a newer apgrpo-hf, and needs one to load.")
+    return summary
+
+
+def adapter_digest(name: str) -> str | None:
+    """Ties an evaluation to the weights that it measured."""
+    path = Path(name, ADAPTER_WEIGHTS)
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path.is_file() else None

@@ -1,8 +1,9 @@
 """Train from a recipe.
 
-usage: accelerate launch -m apgrpo_hf.train --config RECIPE [--any_key value]
+usage: accelerate launch -m apgrpo_hf.train --config RECIPE... [--any_key value] [--dry-run]
 
 RECIPE is a YAML file, or the name of a shipped recipe such as whisper-tiny/apgrpo.
+Each overrides those before it.
 Any key of a recipe can be given, or overridden, as --key value.
 """
 
@@ -14,14 +15,17 @@ from apgrpo_hf.errors import InputError
 
 
 def _train(arguments: Sequence[str]) -> None:
+    from accelerate import PartialState
+
     from apgrpo_hf.workflows.recipe import load_recipe, parse_overrides
     from apgrpo_hf.workflows.train import train
 
     overrides = parse_overrides(arguments)
     config = overrides.pop("config", None)
-    if not isinstance(config, list) or len(config) != 1:
-        raise InputError("Give one recipe, as --config RECIPE.")
-    train(load_recipe(config[0], overrides))
+    if not isinstance(config, list):
+        raise InputError("Give a recipe, as --config RECIPE.")
+    train(load_recipe(config, overrides))
+    PartialState().destroy_process_group()
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,11 +1,26 @@
 """The `apgrpo` command. Anything heavy is imported once a command runs, so that --help is quick."""
 
+import os
+from argparse import Namespace
 from collections.abc import Sequence
 
+from apgrpo_hf.cli import commands
 from apgrpo_hf.cli.arguments import build_parser
 from apgrpo_hf.cli.console import run_command
+from apgrpo_hf.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
-    return run_command(lambda: parsed.command(parsed))
+    return run_command(lambda: _run(parsed))
+
+
+def _run(parsed: Namespace) -> None:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        parsed.command(parsed)
+    elif parsed.command in (commands.prepare, commands.evaluate):
+        from apgrpo_hf.workflows.team import lead_or_serve
+
+        lead_or_serve(lambda: parsed.command(parsed))
+    else:
+        raise InputError("Of these commands, only prepare and evaluate run on several processes.")

@@ -29,6 +29,12 @@ def _add_overwrite(parser: ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result in OUTPUT")
 
 
+def _add_embed_audio(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--embed-audio", action="store_true", help="put the shown clips' audio into the report"
+    )
+
+
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="apgrpo",
@@ -51,6 +57,7 @@ def build_parser() -> ArgumentParser:
     adapt.add_argument("--model", metavar="M", help=f"the model to adapt: {_MODEL}")
     _add_evidence_options(adapt)
     adapt.add_argument("--max-steps", metavar="N", type=_count, help="steps in each stage of training")
+    _add_embed_audio(adapt)
     _add_overwrite(adapt)
 
     demo = add(commands.demo, "make a synthetic slurred speaker, and adapt whisper-tiny to it")
@@ -102,17 +109,51 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument("output", metavar="OUTPUT", type=Path)
     evaluate.add_argument("--split", default="test", help="(default: test)")
     evaluate.add_argument("--baseline", metavar="MODEL", help="a model to compare with, clip by clip")
+    _add_embed_audio(evaluate)
     _add_overwrite(evaluate)
+
+    pool = add(commands.pool, "pool the evaluations of several folds into one result, by speaker")
+    pool.add_argument("evaluations", metavar="EVALUATION", type=Path, nargs="+")
+    pool.add_argument("--output", metavar="OUTPUT", type=Path, required=True)
+    _add_overwrite(pool)
+
+    compare = add(commands.compare, "print several evaluations as one table")
+    compare.add_argument("evaluations", metavar="EVALUATION", type=Path, nargs="+")
+    compare.add_argument("--format", choices=("markdown", "csv"), default="markdown")
 
     transcribe = add(commands.transcribe, "print the text of recordings of any length")
     transcribe.add_argument("model", metavar="MODEL", help=_MODEL)
     transcribe.add_argument("audio", metavar="AUDIO", type=Path, nargs="+")
     transcribe.add_argument("--language", type=str.lower, help="(default: the run's own, or else en)")
+    transcribe.add_argument("--format", choices=("text", "json", "srt", "vtt"), default="text")
+    transcribe.add_argument(
+        "--output-dir", metavar="OUTPUT", type=Path, help="write a file for each recording"
+    )
+    _add_overwrite(transcribe)
+
+    push = add(commands.push, "send an adapter, a dataset or a metric to the Hub, in private")
+    push.add_argument("source", metavar="RUN", help="a run's folder, a prepared dataset, or a metric's name")
+    push.add_argument("repo_id", metavar="REPO_ID")
+    push.add_argument(
+        "--public", action="store_true", help="make a new repository public, or use one that is"
+    )
+    push.add_argument(
+        "--evaluation", metavar="FOLDER", type=Path, help="its figures go on the card (default: RUN)"
+    )
+    push.add_argument("--base-model", metavar="ID", help="the Hub id of a base model that was a local folder")
+    push.add_argument("--dry-run", action="store_true", help="list the files, and send nothing")
+
+    export = add(commands.export, "merge an adapter into a plain checkpoint")
+    export.add_argument("model", metavar="MODEL", help=_MODEL)
+    export.add_argument("output", metavar="OUTPUT", type=Path)
 
     score = add(commands.score, "show why the reward prefers one transcript to another")
     score.add_argument("dataset", metavar="DATASET", type=Path)
     score.add_argument("candidates", metavar="CANDIDATES.jsonl", type=Path, help='lines of {"id", "text"}')
     score.add_argument("--reward", choices=("default", "published"), default="default")
+
+    recipes = add(commands.recipes, "copy the recipes and launch configs into a folder")
+    recipes.add_argument("output", metavar="OUTPUT", type=Path)
 
     add(commands.install_whisperx, "make the environment that --aligner whisperx runs in")
     return parser

@@ -3,8 +3,6 @@
 import json
 from argparse import Namespace
 
-from apgrpo_hf.errors import InputError
-
 
 def adapt(args: Namespace) -> None:
     from apgrpo_hf.workflows import adapt as workflow
@@ -16,6 +14,7 @@ def adapt(args: Namespace) -> None:
         language=args.language,
         seed=args.seed,
         recipe_overrides={"max_steps": args.max_steps} if args.max_steps else {},
+        embed_audio=args.embed_audio,
         overwrite=args.overwrite,
     )
     print(*workflow.adapt(args.folder, args.output, options), sep="\n")
@@ -65,22 +64,56 @@ def evaluate(args: Namespace) -> None:
         args.output,
         split=args.split,
         baseline=args.baseline,
+        embed_audio=args.embed_audio,
         overwrite=args.overwrite,
     )
     print(*findings, sep="\n")
 
 
+def pool(args: Namespace) -> None:
+    from apgrpo_hf.workflows import evaluate as workflow
+
+    print(*workflow.pool(args.evaluations, args.output, overwrite=args.overwrite), sep="\n")
+
+
+def compare(args: Namespace) -> None:
+    from apgrpo_hf.evaluation.collecting import as_csv, as_markdown, comparison_table
+
+    print((as_csv if args.format == "csv" else as_markdown)(comparison_table(args.evaluations)))
+
+
 def transcribe(args: Namespace) -> None:
     from apgrpo_hf.workflows.transcribe import transcribe_files
 
-    failures = []
-    for path, result in transcribe_files(args.model, args.audio, args.language):
-        if isinstance(result, InputError):
-            failures.append(str(result))
-        else:
-            print(f"{path}\t{result}" if len(args.audio) > 1 else result, flush=True)
-    if failures:
-        raise InputError("\n  ".join([f"{len(failures)} of {len(args.audio)} not transcribed:", *failures]))
+    for text in transcribe_files(
+        args.model, args.audio, args.language, args.format, args.output_dir, overwrite=args.overwrite
+    ):
+        print(text, flush=True)
+
+
+def push(args: Namespace) -> None:
+    from apgrpo_hf.hub.pushing import Destination
+    from apgrpo_hf.workflows import push as workflow
+
+    destination = Destination(args.repo_id, args.public)
+    lines = workflow.push(
+        args.source, destination, base_model=args.base_model, evaluation=args.evaluation, dry_run=args.dry_run
+    )
+    print(*lines, sep="\n")
+
+
+def export(args: Namespace) -> None:
+    from apgrpo_hf.workflows import export as workflow
+
+    workflow.export(args.model, args.output)
+    print(f"Wrote {args.output}.")
+
+
+def recipes(args: Namespace) -> None:
+    from apgrpo_hf.resources import copy_recipes
+
+    copy_recipes(args.output)
+    print(f"Wrote {args.output}.")
 
 
 def score(args: Namespace) -> None:

@@ -24,6 +24,12 @@ def run_command(command: Callable[[], None]) -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except FloatingPointError as error:
+        print(
+            f"error: {error} Training stopped before it reached the weights: try a lower learning rate.",
+            file=sys.stderr,
+        )
+        return 1
     except KeyboardInterrupt:
         print("Stopped. Preparation and training go on if you run the same command again.", file=sys.stderr)
         return 130

@@ -109,15 +109,13 @@ class Screening:
         if not normalise(" ".join(words), self._language):
             self._problems.keep_untranscribed(record.path, "blank transcript")
         elif not is_complete:
-            self._problems.keep_untranscribed(
-                record.path, "its transcript runs past the end"
-            )
+            self._problems.keep_untranscribed(record.path, "its transcript runs past the end")
         elif len(pieces) == 1:
             pieces[0].record.text = " ".join(words)
         elif len(words) > MAX_WORDS_TO_ALIGN:
             raise InputError(
-                f"{record.path}: its transcript has {len(words)} words, and at most {MAX_WORDS_TO_ALIGN} can be "
-                "aligned. Cut the recording and the transcript in two."
+                f"{record.path}: its transcript has {len(words)} words, and at most "
+                f"{MAX_WORDS_TO_ALIGN} can be aligned. Cut the recording and the transcript in two."
             )
         else:
             self.shared_transcripts.append(SharedTranscript(" ".join(words), pieces))

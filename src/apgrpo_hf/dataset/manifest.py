@@ -40,7 +40,7 @@ class EvidenceSource:
 
     @property
     def id(self) -> str:
-        return _digest(self.words_id, self.ppg_id, self.language, self.whisperx)
+        return _digest(self.words_id, self.ppg_id, self.language, self.whisperx and self.whisperx["version"])
 
     @property
     def words_id(self) -> str:

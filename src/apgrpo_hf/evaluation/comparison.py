@@ -1,88 +1,117 @@
 """Sets a model beside its baseline and the anchor model, on the same clips."""
 
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from apgrpo_hf.evaluation.predicting import Prediction
+from apgrpo_hf.corpora.records import CONTROL, PSEUDO_SENTENCE, UNDIAGNOSED
 from apgrpo_hf.metrics import WordErrors, count_word_errors, normalise, paired_interval
+from apgrpo_hf.metrics.anchors import anchor_coverage
+from apgrpo_hf.metrics.reconstruction import reconstruction
+
+Row = dict[str, Any]
+"""A line of predictions.jsonl."""
+MODEL, BASELINE, ANCHOR_MODEL = "prediction", "baseline", "anchor_model"
+GROUPINGS = ("speaker", "severity", "kind")
+_SPEAKERS = {
+    CONTROL: "control speakers",
+    UNDIAGNOSED: "speakers of unknown diagnosis, who may include controls",
+}
 
 
-@dataclass(frozen=True)
-class System:
-    name: str
-    predictions: list[Prediction]
+def population(row: Row) -> str:
+    """Clips are pooled only with others of their population."""
+    speech = "pseudo-sentences" if row.get("kind") == PSEUDO_SENTENCE else "natural speech"
+    speakers = _SPEAKERS.get(row.get("condition") or "")
+    return f"{speech} of {speakers}" if speakers else speech
 
 
 @dataclass(frozen=True)
 class Comparison:
-    split: str
-    language: str
-    ids: list[str]
-    takes: list[str]
-    references: list[str | None]
-    model: System
-    baseline: System | None = None
-    anchor_model: System | None = None
+    data: dict[str, Any]
+    """`corpus`, `protocol`, `split` and `language`."""
+    systems: dict[str, dict[str, Any]]
+    """What is known of each model, under its key in the rows."""
+    rows: list[Row]
 
-    @property
-    def transcribed(self) -> list[int]:
-        return [index for index, reference in enumerate(self.references) if reference]
-
-    def errors(self, system: System) -> WordErrors:
-        return count_word_errors(
-            [str(self.references[index]) for index in self.transcribed],
-            [system.predictions[index].text for index in self.transcribed],
-            self.language,
-        )
+    def populations(self) -> dict[str, list[Row]]:
+        """The first is the headline: patients before others, and natural speech before pseudo-sentences."""
+        groups = defaultdict(list)
+        for row in sorted(self.rows, key=_rank):
+            groups[population(row)].append(row)
+        return groups
 
     def metrics(self) -> dict[str, Any]:
         """The content of metrics.json. A WER is None when no clip has a reference."""
-        result = self._figures(self.model) | {
-            "split": self.split,
-            "clips": len(self.ids),
-            "clips_with_reference": len(self.transcribed),
-            "reference_words": int(self.errors(self.model).words.sum()),
-        }
-        if self.baseline is not None:
-            result["baseline"] = self._figures(self.baseline)
-            result["change"] = self._change(self.baseline)
-        if self.anchor_model is not None:
-            result["anchor_model"] = self._figures(self.anchor_model)
+        (name, headline), *others = self.populations().items()
+        result = self._measure(headline) | self.data | {"population": name}
+        references = sorted((row["id"], row["reference"] or "") for row in self.rows)
+        result["references_id"] = hashlib.sha256(json.dumps(references).encode()).hexdigest()[:16]
+        result["apart"] = {name: self._measure(rows) for name, rows in others}
+        for key in GROUPINGS:
+            values = sorted({row[key] for row in headline if row.get(key)})
+            result[f"by_{key}"] = {
+                value: self._measure([row for row in headline if row.get(key) == value], briefly=True)
+                for value in values
+            }
         return result
 
-    def prediction_rows(self) -> list[dict[str, Any]]:
-        systems = {"prediction": self.model, "baseline": self.baseline, "anchor_model": self.anchor_model}
-        return [
-            {"id": clip_id, "reference": self.references[index]}
-            | {key: system.predictions[index].text for key, system in systems.items() if system is not None}
-            for index, clip_id in enumerate(self.ids)
-        ]
+    def errors(self, rows: Sequence[Row], system: str) -> WordErrors:
+        return count_word_errors(
+            [row["reference"] for row in rows], [row[system] for row in rows], self.data["language"]
+        )
 
-    def changed(self) -> list[int]:
-        """The clips whose words differ from the baseline's."""
-        if self.baseline is None:
-            return []
-        pairs = zip(self._normalised(self.baseline), self._normalised(self.model), strict=True)
-        return [index for index, (before, after) in enumerate(pairs) if before != after]
+    def changed(self, rows: Sequence[Row]) -> list[Row]:
+        return [row for row in rows if self.words(row[BASELINE]) != self.words(row[MODEL])]
 
-    def _normalised(self, system: System) -> list[str]:
-        return [normalise(prediction.text, self.language) for prediction in system.predictions]
+    def words(self, text: str) -> list[str]:
+        return normalise(text, self.data["language"]).split()
 
-    def _figures(self, system: System) -> dict[str, Any]:
-        errors = self.errors(system)
-        return {
-            "model": system.name,
-            "wer": errors.wer if self.transcribed else None,
-            "capped_wer": errors.capped_wer if self.transcribed else None,
-            "predicted_words": sum(len(text.split()) for text in self._normalised(system)),
-            "looping_clips": sum(prediction.looping for prediction in system.predictions),
+    def _measure(self, rows: list[Row], *, briefly: bool = False) -> dict[str, Any]:
+        transcribed = [row for row in rows if row["reference"]]
+        figures = {system: self._figures(rows, transcribed, system, briefly) for system in self.systems}
+        result = figures.pop(MODEL) | {
+            "clips": len(rows),
+            "clips_with_reference": len(transcribed),
+            "reference_words": int(self.errors(transcribed, MODEL).words.sum()),
         }
+        return result | figures | ({"change": self._change(rows, transcribed)} if BASELINE in figures else {})
 
-    def _change(self, baseline: System) -> dict[str, Any]:
-        change: dict[str, Any] = {"changed_clips": len(self.changed()), "wer": None, "capped_wer": None}
-        if self.transcribed:
-            before, after = self.errors(baseline), self.errors(self.model)
-            takes = [self.takes[index] for index in self.transcribed]
+    def _figures(self, rows: list[Row], transcribed: list[Row], system: str, briefly: bool) -> dict[str, Any]:
+        errors, language = self.errors(transcribed, system), self.data["language"]
+        figures: dict[str, Any] = {
+            name: getattr(errors, name) if transcribed else None for name in ("wer", "capped_wer")
+        }
+        if briefly:
+            return figures
+        if transcribed:
+            figures |= reconstruction(
+                [row[system] for row in transcribed], [row["reference"] for row in transcribed], language
+            )
+            figures["wer_interval"] = paired_interval(
+                0, errors.errors, errors.words, [row["take"] for row in transcribed]
+            )
+        if anchored := [row for row in rows if row.get("anchors")]:
+            texts, anchors = [row[system] for row in anchored], [row["anchors"] for row in anchored]
+            figures["anchor_coverage"] = anchor_coverage(texts, anchors, language)["anchor_coverage"]
+        return (
+            self.systems[system]
+            | figures
+            | {
+                "predicted_words": sum(len(self.words(row[system])) for row in rows),
+                "looping_clips": sum(system in row.get("looping", ()) for row in rows),
+                "seen_clips": sum(system in row.get("seen_by", ()) for row in rows),
+            }
+        )
+
+    def _change(self, rows: list[Row], transcribed: list[Row]) -> dict[str, Any]:
+        change: dict[str, Any] = {"changed_clips": len(self.changed(rows)), "wer": None, "capped_wer": None}
+        if transcribed:
+            before, after = self.errors(transcribed, BASELINE), self.errors(transcribed, MODEL)
+            takes = [row["take"] for row in transcribed]
             change["wer"] = {
                 "difference": after.wer - before.wer,
                 "interval": paired_interval(before.errors, after.errors, after.words, takes),
@@ -92,3 +121,8 @@ class Comparison:
                 "interval": paired_interval(before.capped_errors, after.capped_errors, after.words, takes),
             }
         return change
+
+
+def _rank(row: Row) -> tuple[bool, bool, bool]:
+    condition = row.get("condition")
+    return condition == CONTROL, condition == UNDIAGNOSED, row.get("kind") == PSEUDO_SENTENCE

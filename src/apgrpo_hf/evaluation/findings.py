@@ -1,12 +1,27 @@
 """Says in sentences what an evaluation's figures show, and no more than they show."""
 
+from collections.abc import Iterator
 from typing import Any
 
 _NAMES = {"wer": "WER", "capped_wer": "Capped WER"}
 
 
 def findings(metrics: dict[str, Any]) -> list[str]:
-    return _without_references(metrics) if metrics["wer"] is None else _with_references(metrics)
+    lines = _without_references(metrics) if metrics["wer"] is None else _with_references(metrics)
+    if metrics["apart"] or metrics["population"] != "natural speech":
+        lines.append(f"These figures are for {metrics['population']}.")
+    for name, part in metrics["apart"].items():
+        if part["wer"] is not None:
+            before = f", from {part['baseline']['wer']:.3f}" if "baseline" in part else ""
+            lines.append(f"Scored apart, {name} ({part['clips']} clips): WER {part['wer']:.3f}{before}.")
+    return [*_seen_takes(metrics), *lines]
+
+
+def _seen_takes(metrics: dict[str, Any]) -> Iterator[str]:
+    parts = [metrics, *metrics["apart"].values()]
+    for key, role in ((None, "model"), ("baseline", "baseline"), ("anchor_model", "anchor model")):
+        if seen := sum((part.get(key, {}) if key else part).get("seen_clips", 0) for part in parts):
+            yield f"The {role} was trained on {seen} of these clips, so its figures are too good."
 
 
 def _without_references(metrics: dict[str, Any]) -> list[str]:

@@ -29,11 +29,15 @@ def align_words(
 
     word_of_label = np.repeat(np.arange(len(words)), [len(spelling) for spelling in spellings])
     sounded = np.flatnonzero((path >= 0) & (labels[path] != alphabet.delimiter))
+    # The model marks only the start of a word's last sound, which lasts until the delimiter is heard.
+    delimiters = np.flatnonzero((path >= 0) & (labels[path] == alphabet.delimiter) & (path < len(labels) - 1))
     seconds_a_frame = duration / len(ppg)
     for index, word in enumerate(heard):
         frames = sounded[word_of_label[path[sounded]] == index]
         if len(frames):
             word["start"] = float(frames[0] * seconds_a_frame)
-            word["end"] = float((frames[-1] + 1) * seconds_a_frame)
+            word["end"] = float(
+                min(delimiters[delimiters > frames[-1]], default=frames[-1] + 1) * seconds_a_frame
+            )
             word["ctc_confidence"] = float(np.exp(emissions[frames, labels[path[frames]]]).mean())
     return heard

@@ -14,13 +14,18 @@ from numba import njit
 _LANES = 32
 # Below this, starting threads costs more than they save.
 _CELLS_WORTH_THREADS = 500_000
+# About 10 ms of work for one core, against an estimated millisecond or two to launch and copy.
+CELLS_WORTH_A_GPU = 4_000_000
 _FAR = np.float32(1e30)
 _FAST = {"contract", "nnan", "ninf", "nsz", "arcp"}
 f32 = np.float32
 
 
-def soft_dtw(costs: Sequence[np.ndarray], gamma: float) -> np.ndarray:
-    """The Soft-DTW value of each 2-D cost matrix, in float32 precision. Shapes may differ."""
+def soft_dtw(costs: Sequence[np.ndarray], gamma: float, device: str = "cpu") -> np.ndarray:
+    """The Soft-DTW value of each 2-D cost matrix, in float32 precision. Shapes may differ.
+
+    With a `device` such as "cuda:0", a large batch goes there, if numba can reach it.
+    """
     if not 0 < gamma < np.inf:
         raise ValueError(f"gamma must be positive, not {gamma}.")
     matrices = [np.asarray(cost, dtype=np.float32) for cost in costs]
@@ -35,6 +40,11 @@ def soft_dtw(costs: Sequence[np.ndarray], gamma: float) -> np.ndarray:
     if not np.isfinite(cells).all():
         raise ValueError("costs must be finite.")
     starts = np.cumsum(sizes) - sizes
+    if device.startswith("cuda") and len(cells) >= CELLS_WORTH_A_GPU:
+        from apgrpo_hf.kernels import softdtw_cuda
+
+        if softdtw_cuda.is_available():
+            return softdtw_cuda.solve(cells, starts, shapes, gamma, int(device.partition(":")[2] or 0))
     values = np.empty(len(matrices))
 
     def solve(pack: np.ndarray) -> None:

@@ -1,16 +1,17 @@
-"""Confidence intervals for a change in a pooled rate."""
+"""Confidence intervals for a pooled rate, or for a change in one."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 RESAMPLES = 10_000
+_AT_ONCE = 200
 # With fewer takes, resampling gives an interval that is narrow by accident.
 MIN_TAKES = 5
 
 
 def paired_interval(
-    before: np.ndarray, after: np.ndarray, words: np.ndarray, takes: Sequence[str], seed: int = 0
+    before: np.ndarray | int, after: np.ndarray, words: np.ndarray, takes: Sequence[str], seed: int = 0
 ) -> tuple[float, float] | None:
     """The 95% interval of (Σ after − Σ before) / Σ words, resampling whole takes; None if too few."""
     names, take_of_clip = np.unique(np.asarray(takes), return_inverse=True)
@@ -19,6 +20,9 @@ def paired_interval(
     change = np.bincount(take_of_clip, weights=after - before)
     size = np.bincount(take_of_clip, weights=words)
     generator = np.random.default_rng(seed)
-    draws = (generator.integers(len(names), size=len(names)) for _ in range(RESAMPLES))
-    low, high = np.quantile([change[draw].sum() / max(size[draw].sum(), 1) for draw in draws], [0.025, 0.975])
+    draws = (
+        generator.integers(len(names), size=(_AT_ONCE, len(names))) for _ in range(RESAMPLES // _AT_ONCE)
+    )
+    rates = [change[draw].sum(axis=1) / np.maximum(size[draw].sum(axis=1), 1) for draw in draws]
+    low, high = np.quantile(rates, [0.025, 0.975])
     return float(low), float(high)

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from apgrpo_hf.errors import InputError
 
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _TRAINED, _REFERENCE = "default", "reference"
 
 
@@ -50,6 +49,9 @@ class Policy(nn.Module, ABC):
     and `forward`, so a distributed wrapper sees all the work behind a gradient.
     """
 
+    model_class: ClassVar[Any]
+    usual_dtype: ClassVar[torch.dtype | str] = "auto"
+    config_overrides: ClassVar[dict[str, Any]] = {}
     lora_targets: ClassVar[dict[str, str]]
     """Patterns of module names, for the presets `all`, `encoder` and `decoder`."""
 
@@ -60,6 +62,13 @@ class Policy(nn.Module, ABC):
         self.language = language
         self.revisits_clips = False
         """Set by trainers: what frozen weights make of a clip is then worth keeping in memory."""
+        self.in_lockstep = False
+        """Set under ZeRO-3, where `forward` must call the same modules equally often on every process."""
+        self.seen_takes: set[str] = set()
+        """The fingerprints of what the weights were trained on, as far as is known."""
+        self.earlier_stages: list[dict[str, Any]] = []
+        """The summaries of the runs behind the adapter."""
+        self.end_token: int = processor.tokenizer.eos_token_id
 
     @classmethod
     @abstractmethod
@@ -68,8 +77,7 @@ class Policy(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def load_parts(cls, name: str, dtype: torch.dtype) -> tuple[Any, Any]:
-        """The base model and its processor."""
+    def load_processor(cls, name: str) -> Any: ...
 
     @abstractmethod
     def sample(
@@ -91,6 +99,19 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def max_completion_tokens(self) -> int: ...
 
+    @abstractmethod
+    def token_limit(self, seconds: float) -> int:
+        """Where sampling stops a clip of this length."""
+
+    @abstractmethod
+    def layer_stacks(self, seconds: float, text_tokens: int) -> list[tuple[nn.Module, int, int]]:
+        """To estimate memory: each stack of layers, its depth, and the rows that a clip puts through it."""
+
+    @classmethod
+    def generation_config(cls, name: str) -> Any:
+        """The checkpoint's own, for a family that reads it."""
+        return None
+
     @property
     def tokenizer(self) -> Any:
         return self.processor.tokenizer
@@ -108,11 +129,14 @@ class Policy(nn.Module, ABC):
     def texts(self, completions: Completions) -> list[str]:
         """One text a completion, clip after clip."""
         rows = zip(completions.tokens.flatten(0, 1).cpu(), completions.mask.flatten(0, 1).cpu(), strict=True)
-        return [self._decode(tokens[mask].tolist()).strip() for tokens, mask in rows]
+        return [self.transcript(tokens[mask].tolist()) for tokens, mask in rows]
+
+    def transcript(self, tokens: list[int]) -> str:
+        return self._decode(tokens).strip()
 
     def finished(self, completions: Completions) -> Tensor:
         """Clips by group: False where the length limit, not the model, ended the text."""
-        return ((completions.tokens == self.tokenizer.eos_token_id) & completions.mask).any(dim=-1)
+        return ((completions.tokens == self.end_token) & completions.mask).any(dim=-1)
 
     def greedy(self, clips: Sequence[np.ndarray]) -> Completions:
         return self.sample(clips, 1, 0.0, [0] * len(clips))
@@ -137,7 +161,8 @@ class Policy(nn.Module, ABC):
             voiced = [i for i in range(start, end) if any(c.isalnum() or c == "\ufffd" for c in pieces[i])]
             if text := self._decode(tokens[start:end]).strip():
                 words.append(Word(text, float(np.mean([probabilities[i] for i in voiced or [start]]))))
-        return words
+        # A family's `transcript` may leave out words that open the answer.
+        return words[max(0, len(self._decode(tokens).split()) - len(self.transcript(tokens).split())) :]
 
     def _decode(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)

@@ -1,21 +1,33 @@
 """Loads a model or an adapter as the policy of its family."""
 
-import json
+import os
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import PeftModel
+from transformers import logging
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.policies.whisper import WhisperPolicy
 
-FAMILIES: dict[str, type[Policy]] = {"whisper": WhisperPolicy}
+# By `model_type`. A family's model code takes seconds to import, so it waits until it is wanted.
+FAMILIES = {
+    "whisper": "whisper.WhisperPolicy",
+    "qwen2_5_omni": "qwen_omni.QwenOmniPolicy",
+    "qwen2_5_omni_thinker": "qwen_omni.QwenOmniPolicy",
+    "audioflamingo3": "audio_flamingo.AudioFlamingoPolicy",
+}
 
 
 def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if device.type == "cuda":
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+    return device
 
 
 def check_model(name: str, language: str) -> type[Policy]:
@@ -23,29 +35,53 @@ def check_model(name: str, language: str) -> type[Policy]:
     base = checkpoints.base_model(name)
     model_type = checkpoints.read_config(base).get("model_type")
     if model_type not in FAMILIES:
-        raise InputError(f"{name} is a {model_type} model. The supported families: {', '.join(FAMILIES)}.")
-    FAMILIES[model_type].check_language(base, language)
-    return FAMILIES[model_type]
-
-
-def trained_language(name: str) -> str:
-    """The language that a run's folder was trained on; English for any other model."""
-    summary = Path(name) / checkpoints.RUN_SUMMARY
-    return json.loads(summary.read_text(encoding="utf-8"))["language"] if summary.is_file() else "en"
+        raise InputError(
+            f"{name} is a {model_type} model. The supported families: Whisper, Qwen2.5-Omni and "
+            f"Audio Flamingo 3 (model types {', '.join(FAMILIES)})."
+        )
+    module, policy = FAMILIES[model_type].split(".")
+    family = getattr(import_module(f"{__package__}.{module}"), policy)
+    family.check_language(base, language)
+    return family
 
 
 def load_policy(
     name: str | Path,
     language: str | None = None,
     *,
-    dtype: torch.dtype = torch.float32,
+    dtype: torch.dtype | None = None,
     device: torch.device | str = "cpu",
 ) -> Policy:
-    """Load a Hub id, a model's folder or a run's folder. An adapter comes ready to train further."""
+    """Load a Hub id, a model's folder or a run's folder. An adapter comes ready to train further.
+
+    Without a `dtype`, Whisper is loaded in float32 and an audio language model as it is stored.
+    """
     name = str(name)
-    language = language or trained_language(name)
+    summary = checkpoints.run_summary(name)
+    language = language or summary.get("language", "en")
     family = check_model(name, language)
-    model, processor = family.load_parts(checkpoints.portable_name(checkpoints.base_model(name)), dtype)
+    base = checkpoints.portable_name(checkpoints.base_model(name))
+    model = _load_weights(family, base, dtype or family.usual_dtype)
     if checkpoints.is_adapter(name):
         model = PeftModel.from_pretrained(model, name, is_trainable=True, torch_device="cpu")
-    return family(model, processor, language).to(device).eval()
+    policy = family(model, family.load_processor(base), language)
+    policy.seen_takes = checkpoints.seen_takes(name) | checkpoints.seen_takes(base)
+    policy.earlier_stages = summary.get("stages", [])
+    return policy.to(device).eval()
+
+
+def _load_weights(family: type[Policy], name: str, dtype: torch.dtype | str) -> Any:
+    # Under ZeRO-3, transformers would shard the weights as they load, before the reference can be copied.
+    unset_hf_deepspeed_config()
+    # It also lists each of the Talker's thousand weights as unexpected, and only warns of missing ones.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        model, report = family.model_class.from_pretrained(
+            name, dtype=dtype, output_loading_info=True, **family.config_overrides
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+    if report["missing_keys"]:
+        raise InputError(f"{name} is not a whole model: it lacks the weights {min(report['missing_keys'])}.")
+    return model

@@ -5,18 +5,21 @@ one long row of queries against the single copy, which is the same sum since que
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-from torch.utils.checkpoint import checkpoint
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from apgrpo_hf.policies.recompute import run_layer
+from apgrpo_hf.policies.sampling import distinct_histories
 
 KeysValues = tuple[Tensor, Tensor]
 
 
 @dataclass
-class LayerMemory:
+class _LayerMemory:
     """What a layer keeps between sampling steps. The first axis of every tensor is the clip."""
 
     audio: KeysValues | None = None
@@ -28,25 +31,72 @@ class LayerMemory:
         self.text = (self.text[0][clips], self.text[1][clips])
 
 
-def decode_groups(
-    decoder: Any, tokens: Tensor, encoded: Tensor, memories: list[LayerMemory] | None = None, start: int = 0
+def score_groups(decoder: Any, encoded: Tensor, prefix: list[int], tokens: Tensor, mask: Tensor) -> Tensor:
+    """Clips by group by tokens: the state that predicts each token."""
+    inputs = torch.cat([tokens.new_tensor(prefix).expand(*tokens.shape[:2], -1), tokens[..., :-1]], dim=-1)
+    fed = torch.cat([mask.new_ones(*mask.shape[:2], len(prefix)), mask[..., 1:]], dim=-1)
+    # The state at a place depends on the tokens up to it, which is the history of the place after it.
+    is_distinct, twins = distinct_histories(pad(inputs, (0, 1)), pad(fed, (1, 0), value=True), first_step=1)
+    layout = _Layout(fed, is_distinct, twins)
+    hidden = _embed(decoder, inputs[is_distinct], is_distinct.nonzero()[:, -1])
+    for layer in decoder.layers:
+        hidden = run_layer(layer, partial(_run_layer, layer, layout, None), hidden, encoded)
+    return layout.by_text(decoder.layer_norm(hidden))[:, :, len(prefix) - 1 :]
+
+
+class Sampling:
+    def __init__(self, decoder: Any, encoded: Tensor) -> None:
+        self._decoder, self._encoded = decoder, encoded
+        self._memories = [_LayerMemory() for _ in decoder.layers]
+        self._written = 0
+
+    def prefill(self, prefix: list[int]) -> Tensor:
+        tokens = torch.tensor(prefix, device=self._encoded.device).expand(len(self._encoded), 1, -1)
+        return self._run(tokens, torch.ones_like(tokens, dtype=torch.bool))[:, 0, -1]
+
+    def advance(self, kept: Tensor | None, tokens: Tensor, writing: Tensor) -> Tensor:
+        if kept is not None:
+            for memory in self._memories:
+                memory.keep(kept)
+        return self._run(tokens[..., None], writing[..., None])[:, :, 0]
+
+    def _run(self, tokens: Tensor, fed: Tensor) -> Tensor:
+        layout = _Layout(fed, fed, torch.arange(int(fed.sum()), device=fed.device))
+        hidden = _embed(self._decoder, tokens[fed], self._written + fed.nonzero()[:, -1])
+        self._written += tokens.shape[-1]
+        for layer, memory in zip(self._decoder.layers, self._memories, strict=True):
+            hidden = _run_layer(layer, layout, memory, hidden, self._encoded)
+        return layout.by_text(self._decoder.layer_norm(hidden))
+
+
+class _Layout:
+    """Hidden states lie in one flat row, without padding, and once for all the texts that agree so far."""
+
+    def __init__(self, fed: Tensor, is_distinct: Tensor, twins: Tensor) -> None:
+        self.is_distinct = is_distinct
+        self._rows = twins.new_zeros(fed.shape).masked_scatter(fed, twins)
+        counts = is_distinct.sum(dim=(1, 2))
+        self.of_clip = torch.arange(int(counts.max()), device=fed.device) < counts[:, None]
+
+    def by_text(self, flat: Tensor) -> Tensor:
+        """Clips by group by tokens. Places past a text's end hold some other state, which nothing reads."""
+        return flat.index_select(0, self._rows.flatten()).unflatten(0, self._rows.shape)
+
+    def by_clip(self, flat: Tensor) -> Tensor:
+        return flat.new_zeros(*self.of_clip.shape, flat.shape[-1]).index_put((self.of_clip,), flat)
+
+
+def _embed(decoder: Any, tokens: Tensor, positions: Tensor) -> Tensor:
+    return decoder.embed_tokens(tokens) + decoder.embed_positions(tokens, position_ids=positions)
+
+
+def _run_layer(
+    layer: Any, layout: _Layout, memory: _LayerMemory | None, hidden: Tensor, encoded: Tensor
 ) -> Tensor:
-    """Hidden states for clips-by-group-by-length `tokens`. After `start` 0, tokens come one at a time."""
-    positions = torch.arange(start, start + tokens.shape[-1], device=tokens.device)
-    hidden = decoder.embed_tokens(tokens) + decoder.embed_positions(tokens, position_ids=positions)
-    for index, layer in enumerate(decoder.layers):
-        if layer.gradient_checkpointing and torch.is_grad_enabled():
-            hidden = checkpoint(_run_layer, layer, hidden, encoded, None, use_reentrant=False)
-        else:
-            hidden = _run_layer(layer, hidden, encoded, memories[index] if memories else None)
-    return decoder.layer_norm(hidden)
-
-
-def _run_layer(layer: Any, hidden: Tensor, encoded: Tensor, memory: LayerMemory | None) -> Tensor:
-    memory = memory or LayerMemory()
-    hidden = hidden + _attend_to_text(layer.self_attn, layer.self_attn_layer_norm(hidden), memory)
+    memory = memory or _LayerMemory()
+    hidden = hidden + _attend_to_text(layer.self_attn, layer.self_attn_layer_norm(hidden), layout, memory)
     hidden = hidden + _attend_to_audio(
-        layer.encoder_attn, layer.encoder_attn_layer_norm(hidden), encoded, memory
+        layer.encoder_attn, layer.encoder_attn_layer_norm(hidden), encoded, layout, memory
     )
     return hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
 
@@ -55,27 +105,31 @@ def _heads(attention: Any, states: Tensor) -> Tensor:
     return states.unflatten(-1, (attention.num_heads, attention.head_dim)).transpose(-2, -3)
 
 
-def _attend_to_text(attention: Any, hidden: Tensor, memory: LayerMemory) -> Tensor:
+def _attend_to_text(attention: Any, hidden: Tensor, layout: _Layout, memory: _LayerMemory) -> Tensor:
     queries, keys, values = (
-        _heads(attention, project(hidden))
+        _heads(attention, layout.by_text(project(hidden)))
         for project in (attention.q_proj, attention.k_proj, attention.v_proj)
     )
     is_first_pass = memory.text is None
     if memory.text is not None:
-        keys, values = torch.cat([memory.text[0], keys], dim=-2), torch.cat([memory.text[1], values], dim=-2)
+        # The prefix was run once for the whole group.
+        old_keys, old_values = (each.expand(-1, keys.shape[1], -1, -1, -1) for each in memory.text)
+        keys, values = torch.cat([old_keys, keys], dim=-2), torch.cat([old_values, values], dim=-2)
     memory.text = (keys, values)
     mixed = scaled_dot_product_attention(
         queries.flatten(0, 1), keys.flatten(0, 1), values.flatten(0, 1), is_causal=is_first_pass
     )
-    return attention.out_proj(mixed.transpose(1, 2).reshape(hidden.shape))
+    return attention.out_proj(mixed.transpose(1, 2)[layout.is_distinct.flatten(0, 1)].flatten(1))
 
 
-def _attend_to_audio(attention: Any, hidden: Tensor, encoded: Tensor, memory: LayerMemory) -> Tensor:
+def _attend_to_audio(
+    attention: Any, hidden: Tensor, encoded: Tensor, layout: _Layout, memory: _LayerMemory
+) -> Tensor:
     if memory.audio is None:
         memory.audio = (
             _heads(attention, attention.k_proj(encoded)).contiguous(),
             _heads(attention, attention.v_proj(encoded)).contiguous(),
         )
-    queries = _heads(attention, attention.q_proj(hidden.flatten(1, 2)))
+    queries = _heads(attention, layout.by_clip(attention.q_proj(hidden)))
     mixed = scaled_dot_product_attention(queries, *memory.audio)
-    return attention.out_proj(mixed.transpose(1, 2).reshape(hidden.shape))
+    return attention.out_proj(mixed.transpose(1, 2)[layout.of_clip].flatten(1))

@@ -9,6 +9,7 @@ from typing import Any
 
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.rewards.bertscore import BertScoreReward
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.default import DefaultReward
 from apgrpo_hf.rewards.gate import AnchorGate
@@ -21,11 +22,15 @@ REWARDS: dict[str, Callable[..., Any]] = {
     "published": PublishedReward,
     "anchor_gate": AnchorGate.from_context,
     "wer": WerReward,
+    "bertscore": BertScoreReward,
 }
 
 
 def load_rewards(
-    names: Sequence[str], dataset: str | Path | PreparedDataset, settings: dict[str, Any] | None = None
+    names: Sequence[str],
+    dataset: str | Path | PreparedDataset,
+    settings: dict[str, Any] | None = None,
+    device: str = "cpu",
 ) -> list[Any]:
     """Build rewards by name for a prepared dataset. `settings` maps a name to that reward's options."""
     settings = settings or {}
@@ -36,6 +41,6 @@ def load_rewards(
     for name, options in settings.items():
         check_options(name, REWARDS[name], options)
     context = RewardContext(
-        dataset if isinstance(dataset, PreparedDataset) else PreparedDataset.open(dataset)
+        dataset if isinstance(dataset, PreparedDataset) else PreparedDataset.open(dataset), device
     )
     return [REWARDS[name](context, **settings.get(name, {})) for name in names]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from apgrpo_hf.dataset.columns import HeardWord
-from apgrpo_hf.rewards.anchors import AnchorRule
+from apgrpo_hf.metrics.anchors import AnchorRule
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.gate import AnchorGate
 from apgrpo_hf.rewards.spans import Candidate, ClipEvidence, cut_into_spans, measure
@@ -47,7 +47,7 @@ class AnchoredReward(ABC):
                 who = speaker[index] if speaker else None
                 clip = ClipEvidence(anchors[index], ppg[index], duration[index], who, self.rule, self._sounds)
             candidates.append(cut_into_spans(text, clip, self.rule, self._sounds))
-        measure(candidates, self._gamma)
+        measure(candidates, self._gamma, self._context.device)
         return [self._parts(candidate) for candidate in candidates]
 
     def __call__(

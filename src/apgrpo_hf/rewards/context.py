@@ -19,7 +19,8 @@ _CLIPS_A_SPEAKER = 300
 class RewardContext:
     """Lazy, so that a reward that needs no evidence works on a dataset that has none."""
 
-    def __init__(self, dataset: PreparedDataset) -> None:
+    def __init__(self, dataset: PreparedDataset, device: str = "cpu") -> None:
+        self.device = device
         self._dataset = dataset
         self.language = dataset.manifest.language
 

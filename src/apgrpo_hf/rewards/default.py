@@ -7,8 +7,8 @@ import numpy as np
 from apgrpo_hf.dataset.columns import anchor_transcript
 from apgrpo_hf.kernels.ctc import ctc_log_likelihood, frames_needed
 from apgrpo_hf.metrics import count_word_errors, is_looping
+from apgrpo_hf.metrics.anchors import CONFIDENCE, SIMILARITY, AnchorRule
 from apgrpo_hf.rewards.anchored import AnchoredReward
-from apgrpo_hf.rewards.anchors import CONFIDENCE, SIMILARITY, AnchorRule
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.spans import GAMMA, Candidate
 from apgrpo_hf.spelling.alphabet import UNKNOWN_LOG_PROB
@@ -30,7 +30,7 @@ class DefaultReward(AnchoredReward):
         confidence: float = CONFIDENCE,
         similarity: float = SIMILARITY,
         gamma: float = GAMMA,
-        durations: str = "fitted",
+        durations: str = "none",
         smoothing: bool = True,
     ) -> None:
         super().__init__(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from apgrpo_hf.dataset.columns import HeardWord
-from apgrpo_hf.rewards.anchors import CONFIDENCE, SIMILARITY, AnchorRule, gate
+from apgrpo_hf.metrics.anchors import CONFIDENCE, SIMILARITY, AnchorRule, gate
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.spelling.words import spoken_words
 

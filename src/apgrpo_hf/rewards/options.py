@@ -26,7 +26,7 @@ def check_options(name: str, factory: Callable[..., Any], options: Any) -> None:
 
 
 def _is_valid(option: str, value: Any, default: Any) -> bool:
-    if isinstance(default, str | bool):
+    if isinstance(default, str | int) and (isinstance(default, str | bool) or not isinstance(value, int)):
         return isinstance(value, type(default))
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         return False

@@ -3,8 +3,8 @@
 import math
 from statistics import fmean
 
+from apgrpo_hf.metrics.anchors import CONFIDENCE, SIMILARITY, AnchorRule
 from apgrpo_hf.rewards.anchored import AnchoredReward
-from apgrpo_hf.rewards.anchors import CONFIDENCE, SIMILARITY, AnchorRule
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.spans import GAMMA, Candidate
 
@@ -18,6 +18,8 @@ class PublishedReward(AnchoredReward):
         self,
         context: RewardContext,
         *,
+        gate_weight: float = 1.0,
+        span_weight: float = 1.0,
         confidence: float = CONFIDENCE,
         similarity: float = SIMILARITY,
         gamma: float = GAMMA,
@@ -31,7 +33,11 @@ class PublishedReward(AnchoredReward):
             durations,
             smoothing,
         )
+        self._gate_weight, self._span_weight = gate_weight, span_weight
 
     def _parts(self, candidate: Candidate) -> dict[str, float]:
         scores = [-span.distance / span.size for span in candidate.spans if span.distance is not None]
-        return {"log_gate": math.log(candidate.gate), "spans": fmean(scores) if scores else 0.0}
+        return {
+            "log_gate": self._gate_weight * math.log(candidate.gate),
+            "spans": self._span_weight * fmean(scores or [0.0]),
+        }

@@ -7,7 +7,7 @@ import numpy as np
 
 from apgrpo_hf.dataset.columns import HeardWord
 from apgrpo_hf.kernels import soft_dtw
-from apgrpo_hf.rewards.anchors import AnchorRule, gate
+from apgrpo_hf.metrics.anchors import AnchorRule, gate
 from apgrpo_hf.rewards.sounds import SoundModel
 from apgrpo_hf.spelling.words import spoken_words
 
@@ -71,8 +71,8 @@ def cut_into_spans(text: str, clip: ClipEvidence, rule: AnchorRule, sounds: Soun
     return Candidate(text, words, clip, gate(clip.anchors, matches), spans)
 
 
-def measure(candidates: Sequence[Candidate], gamma: float) -> None:
+def measure(candidates: Sequence[Candidate], gamma: float, device: str) -> None:
     """Fill in every span's distance, in one call of the kernel."""
     spans = [span for candidate in candidates for span in candidate.spans if span.costs.size]
-    for span, distance in zip(spans, soft_dtw([span.costs for span in spans], gamma), strict=True):
+    for span, distance in zip(spans, soft_dtw([span.costs for span in spans], gamma, device), strict=True):
         span.distance = float(distance)

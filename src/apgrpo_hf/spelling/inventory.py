@@ -13,17 +13,16 @@ from apgrpo_hf.spelling import espeak
 # At 50 frames a second in float16, this many columns and the anchors take under a quarter of 16-bit audio.
 MAX_COLUMNS = 72
 # What espeak's en-us voice writes for English words.
-_ENGLISH = (
-    "p b t d k ɡ ʔ ɾ tʃ dʒ f v θ ð s z ʃ ʒ h x m n n̩ ŋ l ɬ əl ɹ r w j "
-    "i iː ɪ ᵻ ɛ æ ɐ ə ɚ ɜː ʌ uː ʊ ɔ ɔː oː ɑː eɪ aɪ ɔɪ aʊ oʊ iə aɪə aɪɚ ɪɹ ɛɹ ʊɹ ɔːɹ oːɹ ɑːɹ"
-)
+_CONSONANTS = "p b t d k ɡ ʔ ɾ tʃ dʒ f v θ ð s z ʃ ʒ h x m n n̩ ŋ l ɬ əl ɹ r w j"
+_VOWELS = "i iː ɪ ᵻ ɛ æ ɐ ə ɚ ɜː ʌ uː ʊ ɔ ɔː oː ɑː eɪ aɪ ɔɪ aʊ oʊ iə aɪə aɪɚ ɪɹ ɛɹ ʊɹ ɔːɹ oːɹ ɑːɹ"
+ENGLISH_PHONES = [*_CONSONANTS.split(), *_VOWELS.split()]
 _MADE_UP_WORDS = 3000
 
 
 def language_columns(units: Sequence[str], blank: int, delimiter: int | None, language: str) -> list[int]:
     """The blank's column, then the delimiter's if any, then those of the language's phones."""
     column_of = {unit: index for index, unit in enumerate(units)}
-    phones = _ENGLISH.split() if language == "en" else _commonest_phones(language)
+    phones = ENGLISH_PHONES if language == "en" else _commonest_phones(language)
     special = [blank] if delimiter is None else [blank, delimiter]
     return [*special, *(column_of[phone] for phone in phones if phone in column_of)][:MAX_COLUMNS]
 

@@ -1,9 +1,10 @@
 """What every speech trainer shares: batches of clips, validation, and keeping the best adapter."""
 
-import json
+import copy
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
@@ -14,20 +15,24 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import LoraConfig
-from transformers import Trainer, TrainerControl, set_seed
+from transformers import TrainerControl, set_seed
 
-from apgrpo_hf.checkpoints import RUN_SUMMARY
+from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS, RUN_FORMAT_VERSION, RUN_SUMMARY, SEEN_TAKES
+from apgrpo_hf.corpora.records import CONTROL
 from apgrpo_hf.dataset.reading import require_columns, transcribed_rows, waveform, with_array_ppg
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.hub.cards import write_card
+from apgrpo_hf.hub.pushing import check_access, public_base_model, push_adapter
 from apgrpo_hf.metrics import count_word_errors, is_looping
 from apgrpo_hf.outputs import write_json
-from apgrpo_hf.policies.base import ADAPTER_WEIGHTS, Policy
-from apgrpo_hf.training.config import PUSH_REFUSAL, SpeechTrainingConfig
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.training.checkpointing import AdapterTrainer
+from apgrpo_hf.training.config import SpeechTrainingConfig
 from apgrpo_hf.training.selection import Selection, Validation
+from apgrpo_hf.training.sharding import whole_weights
 
-RUN_FORMAT_VERSION = 1
-CHECKPOINT_STATE = "speech_trainer_state.json"
-BEST_WEIGHTS = "best_adapter_model.safetensors"
+_CURVES = ("loss", "reward", "coverage", "mu", "kl")
+_POINTS_A_CURVE = 200
 logger = logging.getLogger(__name__)
 
 
@@ -44,8 +49,12 @@ def collate(rows: list[dict[str, Any]]) -> Batch:
 
 
 def select_validation(dataset: Dataset, metric: str | None) -> Dataset:
-    """The validation clips, with transcripts only if they choose the checkpoint."""
+    """The clips that choose the checkpoint: no controls beside patients, and for WER, transcribed ones."""
     require_columns(dataset, ("id", "audio"), "The validation split")
+    if "condition" in dataset.column_names and set(dataset["condition"]) != {CONTROL}:
+        dataset = dataset.select(
+            [index for index, condition in enumerate(dataset["condition"]) if condition != CONTROL]
+        )
     if metric == "wer":
         dataset = dataset.select(transcribed_rows(dataset))
     if not len(dataset):
@@ -53,7 +62,7 @@ def select_validation(dataset: Dataset, metric: str | None) -> Dataset:
     return with_array_ppg(dataset)
 
 
-class SpeechTrainer(Trainer):
+class SpeechTrainer(AdapterTrainer):
     """Subclasses turn a step's batches into model inputs, and give the loss summed over tokens."""
 
     method: str
@@ -73,11 +82,23 @@ class SpeechTrainer(Trainer):
         if peft_config is not None or not model.has_adapter:
             set_seed(args.seed)
             model.add_adapter(peft_config or LoraConfig(r=16, lora_alpha=32))
+        self._pushes = args.push_to_hub
+        if self._pushes:
+            public_base_model(model.model.name_or_path, args.hub_base_model)
+            check_access(args.destination())
+            # Trainer's own push would send the whole output folder, and in public.
+            args = copy.copy(args)
+            args.push_to_hub = False
         super().__init__(model, args, collate, with_array_ppg(train_dataset), eval_dataset, **trainer_options)
         # The loss is already divided by the tokens of the whole step.
         self.loss_is_scaled_for_ga = True
         self.policy = model
         model.revisits_clips = True
+        model.in_lockstep = (
+            self.is_deepspeed_enabled and self.accelerator.state.deepspeed_plugin.zero_stage == 3
+        )
+        self.data_description: dict[str, Any] = {}
+        """What the card says of the data. It must name no speaker and no path."""
         self.selection = Selection(str(args.metric_for_best_model))
         self._step_metrics: dict[str, list[float]] = defaultdict(list)
 
@@ -136,40 +157,70 @@ class SpeechTrainer(Trainer):
             raise InputError(f"{output} already holds an adapter. Choose another output_dir, or resume.")
         self.args.eval_on_start = not resume_from_checkpoint
         self.selection.history.clear()
-        result = super().train(resume_from_checkpoint, **options)
+        # fp16 training overflows by design, and skips those steps itself.
+        watched = (
+            [] if self.args.fp16 else [weight for weight in self.policy.parameters() if weight.requires_grad]
+        )
+        with ExitStack() as hooks:
+            for weight in watched:
+                hooks.enter_context(weight.register_hook(_refuse_non_finite))
+            result = super().train(resume_from_checkpoint, **options)
         if self.selection.history[-1].step != self.state.global_step:
             self._evaluate(None, None)
         self.accelerator.wait_for_everyone()
-        self.policy.load_adapter_weights(output / ADAPTER_WEIGHTS)
+        self._load_adapter(output / ADAPTER_WEIGHTS)
         if self.args.should_save:
             self.state.save_to_json(str(output / "trainer_state.json"))
+            if self.selection.best.step:
+                self.policy.seen_takes = self._seen_takes()
+            write_json(output / SEEN_TAKES, sorted(self.policy.seen_takes))
             write_json(output / RUN_SUMMARY, self.summary())
+            write_card(output)
             level = logging.INFO if self.selection.best.step else logging.WARNING
             logger.log(level, self.selection.verdict())
+            if self._pushes:
+                logger.info("Pushed to %s.", self.push_to_hub())
         return result
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "format_version": RUN_FORMAT_VERSION,
+        """The content of run.json. `stages` ends with this run, after those behind its starting adapter."""
+        lora = self.policy.model.peft_config["default"]
+        logged = [entry for entry in self.state.log_history if "loss" in entry]
+        outcome = {
             "method": self.method,
-            "language": self.policy.language,
             "chosen_by": self.selection.metric,
             "best_step": self.selection.best.step,
             "helped": self.selection.best.step > 0,
             "verdict": self.selection.verdict(),
+        }
+        stage = outcome | {
+            "data": self.data_description | {"training_clips": len(self.train_dataset)},
+            "settings": {"steps": self.state.global_step, "lora_r": lora.r, "lora_alpha": lora.lora_alpha}
+            | self._settings(),
             "validation": [
                 {"step": entry.step, **entry.metrics, "rejected": entry.rejected}
                 for entry in self.selection.history
             ],
+            "curves": [
+                {name: entry[name] for name in ("step", *_CURVES) if name in entry}
+                for entry in logged[:: len(logged) // _POINTS_A_CURVE + 1]
+            ],
         }
+        identity = {"format_version": RUN_FORMAT_VERSION, "language": self.policy.language}
+        return identity | outcome | {"stages": [*self.policy.earlier_stages, stage]}
+
+    def _settings(self) -> dict[str, Any]:
+        args = self.args
+        clips = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+        return {"clips_a_step": clips, "learning_rate": args.learning_rate, "seed": args.seed}
 
     def _evaluate(
         self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False
     ) -> dict[str, float]:
         """Trainer's hook for validation during training, which alone may change the kept adapter."""
         entry = self._validate(self.eval_dataset)
-        if self.selection.add(entry) and self.args.should_save:
-            self._replace_adapter(Path(self.args.output_dir))
+        if self.selection.add(entry):
+            self.save_model()
         return self._report(entry, "eval")
 
     def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
@@ -189,11 +240,10 @@ class SpeechTrainer(Trainer):
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
-    def _validate(self, dataset: Dataset) -> Validation:
-        self.policy.eval()
+    def _own_validation_clips(self, dataset: Dataset) -> Iterator[tuple[int, str, int, dict[str, float]]]:
+        """For this process's share: each clip's index, text, words (-1 for a loop) and figures."""
         share = range(self.args.process_index, len(dataset), self.args.world_size)
         size = self.args.per_device_eval_batch_size
-        results = []
         for first in range(0, len(share), size):
             batch = collate([dataset[index] for index in share[first : first + size]])
             with self.accelerator.autocast():
@@ -202,8 +252,17 @@ class SpeechTrainer(Trainer):
             figures = self._clip_metrics(texts, batch)
             for offset, text in enumerate(texts):
                 words = len(text.split()) if finished[offset] and not is_looping(text) else -1
-                of_clip = {name: values[offset] for name, values in figures.items()}
-                results.append((share[first + offset], text, words, of_clip))
+                yield (
+                    share[first + offset],
+                    text,
+                    words,
+                    {name: values[offset] for name, values in figures.items()},
+                )
+
+    def _validate(self, dataset: Dataset) -> Validation:
+        self.policy.eval()
+        with whole_weights(self.policy):
+            results = list(self._own_validation_clips(dataset))
         _, all_texts, all_words, all_figures = zip(*sorted(gather_object(results)), strict=True)
 
         metrics = {"looping_clips": float(all_words.count(-1))}
@@ -215,19 +274,11 @@ class SpeechTrainer(Trainer):
             metrics |= {"wer": errors.wer, "capped_wer": errors.capped_wer}
         return Validation(self.state.global_step, metrics, list(all_words))
 
-    def _replace_adapter(self, folder: Path) -> None:
-        """Write beside the old files and then swap, so that a kill cannot leave half an adapter."""
-        draft = folder / ".adapter-draft"
-        self.policy.save_adapter(draft)
-        # PEFT's placeholder card says nothing, and must not replace a user's README.
-        (draft / "README.md").unlink(missing_ok=True)
-        for path in list(draft.iterdir()):
-            path.replace(folder / path.name)
-        draft.rmdir()
-
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        if self.args.should_save:
-            self._replace_adapter(Path(output_dir or self.args.output_dir))
+    def _seen_takes(self) -> set[str]:
+        marks = (
+            self.train_dataset["fingerprints"] if "fingerprints" in self.train_dataset.column_names else []
+        )
+        return self.policy.seen_takes.union(*marks)
 
     def _own_state(self) -> dict[str, Any]:
         return {"validation": [asdict(entry) for entry in self.selection.history]}
@@ -235,32 +286,11 @@ class SpeechTrainer(Trainer):
     def _restore_own_state(self, state: dict[str, Any]) -> None:
         self.selection.history[:] = [Validation(**entry) for entry in state["validation"]]
 
-    def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
-        folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
-        if self.args.should_save:
-            # Before Trainer's own files: it removes the older checkpoint as soon as those are written.
-            write_json(folder / CHECKPOINT_STATE, self._own_state())
-            best = Path(self.args.output_dir, ADAPTER_WEIGHTS)
-            (folder / BEST_WEIGHTS).write_bytes(best.read_bytes())
-        super()._save_checkpoint(model, trial)
-
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        folder = Path(resume_from_checkpoint)
-        self.policy.load_adapter_weights(folder / BEST_WEIGHTS)
-        self._save()
-        self.policy.load_adapter_weights(folder / ADAPTER_WEIGHTS)
-        self._restore_own_state(json.loads((folder / CHECKPOINT_STATE).read_text(encoding="utf-8")))
-
-    def push_to_hub(self, *args: Any, **options: Any) -> None:
-        raise InputError(PUSH_REFUSAL)
+    def push_to_hub(self) -> str:
+        """Send the finished adapter in `output_dir`, and nothing else. Gives the repository's address."""
+        return push_adapter(Path(self.args.output_dir), self.args.destination(), self.args.hub_base_model)
 
 
-def last_whole_checkpoint(output: Path) -> Path | None:
-    """Trainer writes its state last, so a checkpoint cut short by a kill has none that parses."""
-    for folder in sorted(output.glob("checkpoint-[0-9]*"), key=lambda path: -int(path.name.split("-")[1])):
-        try:
-            json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
-        except (OSError, ValueError):
-            continue
-        return folder
-    return None
+def _refuse_non_finite(gradient: torch.Tensor) -> None:
+    if not gradient.isfinite().all():
+        raise FloatingPointError("A gradient is NaN or infinite.")

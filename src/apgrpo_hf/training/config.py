@@ -1,17 +1,14 @@
 """The trainers' settings. Names follow TRL's, but batch sizes count clips, not completions."""
 
-import os
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import torch
 from transformers import TrainingArguments
 
 from apgrpo_hf.errors import InputError
-
-PUSH_REFUSAL = (
-    "push_to_hub is refused: Trainer would upload the whole output folder, and speech is health data. "
-    "Upload adapter_config.json and adapter_model.safetensors to a private repository yourself."
-)
+from apgrpo_hf.hub.pushing import Destination
+from apgrpo_hf.training.sharding import is_deepspeed_launch, start_deepspeed_on_cpus
 
 
 @dataclass
@@ -28,10 +25,16 @@ class SpeechTrainingConfig(TrainingArguments):
     dataloader_pin_memory: bool = False
     ddp_find_unused_parameters: bool | None = False
     ddp_broadcast_buffers: bool | None = False
+    hub_private_repo: bool | None = True
+    hub_base_model: str | None = field(
+        default=None, metadata={"help": "The Hub id of a base model loaded from a folder."}
+    )
 
     def __post_init__(self) -> None:
         if self.push_to_hub:
-            raise InputError(PUSH_REFUSAL)
+            self.destination()
+        if self.save_only_model:
+            raise InputError("Leave out save_only_model: a run could not resume without its optimizer.")
         if self.load_best_model_at_end:
             raise InputError("Leave out load_best_model_at_end: the best adapter is always the one saved.")
         self._require_positive(
@@ -41,14 +44,22 @@ class SpeechTrainingConfig(TrainingArguments):
             "gradient_accumulation_steps",
             "num_train_epochs",
         )
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not torch.accelerator.is_available():
-            # Otherwise each process would train alone, unaware of the others.
+        if not torch.accelerator.is_available():
+            # Otherwise each process would train alone, unaware of the others, and bf16 would be refused.
             self.use_cpu = True
         self.remove_unused_columns = False
+        if self.use_cpu and is_deepspeed_launch():
+            start_deepspeed_on_cpus(timedelta(seconds=self.ddp_timeout))
+            self.accelerator_config = {"use_configured_state": True}
         super().__post_init__()
         if self.n_gpu > 1:
             # DataParallel cannot scatter clips. Several GPUs need a process each, from `accelerate launch`.
             self._n_gpu = 1
+
+    def destination(self) -> Destination:
+        if not self.hub_model_id:
+            raise InputError("Pushing needs a hub_model_id, such as your-name/adapter.")
+        return Destination(self.hub_model_id, public=self.hub_private_repo is False, token=self.hub_token)
 
     def _require_positive(self, *names: str) -> None:
         for name in names:
@@ -74,6 +85,11 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
     num_generations: int = field(default=8, metadata={"help": "Samples a clip."})
     temperature: float = field(default=0.8, metadata={"help": "Of the sampler, and of the scorer with it."})
     beta: float = field(default=0.02, metadata={"help": "Weight of the KL to the starting policy."})
+    kl_target: float | None = field(
+        default=None, metadata={"help": "A sequence's KL that beta adapts toward."}
+    )
+    kl_rate: float = 0.02
+    kl_interval: int = 50
     epsilon: float = field(default=0.2, metadata={"help": "Clip range of the probability ratio."})
     reward_weights: list[float] | None = field(default=None, metadata={"help": "One a reward; 1 if unset."})
     mu: float = field(default=1.0, metadata={"help": "Starting weight of anchor coverage in the advantage."})
@@ -89,12 +105,15 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
             )
         if self.num_generations < 2:
             raise InputError("num_generations must be at least 2: samples are judged against each other.")
-        self._require_positive("temperature", "epsilon")
+        self._require_positive("temperature", "epsilon", "kl_interval")
+        if self.kl_target is not None:
+            self._require_positive("kl_target", "beta")
         ceilings = {
             "beta": 1e6,
             "mu": self.mu_max,
             "mu_learning_rate": 1e6,
             "mu_momentum": 1,
+            "kl_rate": 0.5,
             "coverage_target": 1,
         }
         for name, ceiling in ceilings.items():

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training import objective
 from apgrpo_hf.training.base import Batch, SpeechTrainer
 from apgrpo_hf.training.config import SpeechGRPOConfig
-from apgrpo_hf.training.multiplier import CoverageMultiplier
+from apgrpo_hf.training.controllers import CoverageMultiplier, KLWeight
 from apgrpo_hf.training.scoring import RewardFunc, RewardSet
+from apgrpo_hf.training.sharding import whole_weights
 
 
 def _without_text(dataset: Dataset) -> Dataset:
@@ -56,12 +58,21 @@ class SpeechGRPOTrainer(SpeechTrainer):
         self.multiplier = CoverageMultiplier(
             args.mu, args.coverage_target, args.mu_learning_rate, args.mu_momentum, args.mu_max
         )
+        self.kl_weight = KLWeight(args.beta, args.kl_target, args.kl_rate, args.kl_interval)
 
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
         self._record("mu", self.multiplier.value)
-        inputs = [self._roll_out(batch) for batch in batches]
+        self._record("beta", beta := self.kl_weight.value)
+        with whole_weights(self.policy):
+            inputs = [self._roll_out(batch) | {"beta": beta} for batch in batches]
         coverage = np.concatenate([each["coverage"].ravel() for each in inputs])
-        total, count = self._sum_over_processes(np.nansum(coverage), np.isfinite(coverage).sum()).tolist()
+        total, count, kl, sequences = self._sum_over_processes(
+            np.nansum(coverage),
+            np.isfinite(coverage).sum(),
+            sum(each["kl"] for each in inputs),
+            len(coverage),
+        ).tolist()
+        self.kl_weight.update(kl / sequences)
         if count:
             self._record("coverage", total / count)
             self.multiplier.update(total / count)
@@ -70,7 +81,7 @@ class SpeechGRPOTrainer(SpeechTrainer):
     @torch.no_grad()
     def _roll_out(self, batch: Batch) -> dict[str, Any]:
         seeds = [self._seed(row["id"]) for row in batch.rows]
-        reference = None
+        reference, kl = None, 0.0
         with self.accelerator.autocast():
             completions = self.policy.sample(
                 batch.clips, self.args.num_generations, self.args.temperature, seeds
@@ -78,6 +89,8 @@ class SpeechGRPOTrainer(SpeechTrainer):
             if self.args.beta:
                 with self.policy.as_reference():
                     reference = self.policy(batch.clips, completions).log_probs
+                assert completions.log_probs is not None
+                kl = objective.kl_estimate(completions.log_probs, reference).sum().item()
         texts = self.policy.texts(completions)
         rewards = self.rewards.rewards(texts, batch.rows, self._record)
         coverage = self.rewards.coverage(texts, batch.rows)
@@ -94,6 +107,7 @@ class SpeechGRPOTrainer(SpeechTrainer):
             "coverage": coverage,
             "advantages": torch.tensor(advantages, dtype=torch.float32),
             "reference_log_probs": reference,
+            "kl": kl,
         }
 
     def _seed(self, clip_id: str) -> int:
@@ -110,7 +124,7 @@ class SpeechGRPOTrainer(SpeechTrainer):
         if self.args.beta:
             kl = objective.kl_estimate(log_probs, inputs["reference_log_probs"])
             self._record("kl", kl[completions.mask].mean().item())
-            loss = loss + self.args.beta * kl
+            loss = loss + inputs["beta"] * kl
         return loss[completions.mask].sum()
 
     def _clip_metrics(self, texts: list[str], batch: Batch) -> dict[str, list[float]]:
@@ -119,9 +133,17 @@ class SpeechGRPOTrainer(SpeechTrainer):
             "coverage": self.rewards.coverage(texts, batch.rows)[:, 0].tolist(),
         }
 
+    def _settings(self) -> dict[str, Any]:
+        own = {name: getattr(self.args, name) for name in ("num_generations", "temperature", "beta")}
+        return (
+            super()._settings()
+            | own
+            | {"rewards": ", ".join(self.rewards.names), "final_mu": self.multiplier.value}
+        )
+
     def _own_state(self) -> dict[str, Any]:
-        return super()._own_state() | {"mu": self.multiplier.value, "mu_velocity": self.multiplier.velocity}
+        return super()._own_state() | {"mu": asdict(self.multiplier), "kl_weight": asdict(self.kl_weight)}
 
     def _restore_own_state(self, state: dict[str, Any]) -> None:
         super()._restore_own_state(state)
-        self.multiplier.value, self.multiplier.velocity = state["mu"], state["mu_velocity"]
+        self.multiplier, self.kl_weight = CoverageMultiplier(**state["mu"]), KLWeight(**state["kl_weight"])

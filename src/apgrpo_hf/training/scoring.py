@@ -36,6 +36,7 @@ class RewardSet:
         if weights is not None and len(weights) != len(funcs):
             raise InputError(f"There are {len(weights)} reward_weights for {len(funcs)} reward_funcs.")
         self._funcs = funcs
+        self.names = [_name(func) for func in funcs]
         self._weights = weights or [1.0] * len(funcs)
         self._coverage = next((func.coverage for func in funcs if hasattr(func, "coverage")), None)
         self.required_columns = sorted(set().union(*(_named_columns(func, required=True) for func in funcs)))

@@ -38,7 +38,11 @@ class SpeechSFTTrainer(SpeechTrainer):
         peft_config: LoraConfig | None = None,
         **trainer_options: Any,
     ) -> None:
-        train_dataset = select_transcribed(train_dataset).select_columns(["id", "audio", "text"])
+        train_dataset = select_transcribed(train_dataset)
+        needed = ("id", "audio", "text", "fingerprints")
+        train_dataset = train_dataset.select_columns(
+            [name for name in needed if name in train_dataset.column_names]
+        )
         for clip_id, text in zip(train_dataset["id"], train_dataset["text"], strict=True):
             if (tokens := len(model.token_ids(text))) > model.max_completion_tokens:
                 raise InputError(

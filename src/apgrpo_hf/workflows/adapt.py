@@ -1,6 +1,5 @@
 """From a folder of recordings to an adapter and a report."""
 
-import json
 import logging
 import math
 import shutil
@@ -9,20 +8,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from apgrpo_hf.checkpoints import ADAPTER_CONFIG, RUN_SUMMARY
+from apgrpo_hf.checkpoints import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    METHOD_NAMES,
+    RUN_SUMMARY,
+    SEEN_TAKES,
+    run_summary,
+)
 from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, MIN_VALIDATION_TRANSCRIPTS
 from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation import report
 from apgrpo_hf.hub.cards import write_card
 from apgrpo_hf.outputs import remove_own, require_unused, write_json
-from apgrpo_hf.policies.base import ADAPTER_WEIGHTS
 from apgrpo_hf.policies.loading import check_model
 from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.evaluate import evaluate
 from apgrpo_hf.workflows.prepare import PrepareOptions, prepare
 from apgrpo_hf.workflows.recipe import load_recipe, read_recipe
-from apgrpo_hf.workflows.train import holds_run, train, training_splits
+from apgrpo_hf.workflows.train import holds_run, train
+from apgrpo_hf.workflows.training_data import training_splits
 
 UNFINISHED = ".adapt-unfinished"
 _MIN_STEPS, _VALIDATIONS = 30, 6
@@ -38,6 +44,7 @@ class AdaptOptions:
     language: str = "en"
     seed: int = 0
     recipe_overrides: dict[str, Any] = field(default_factory=dict)
+    embed_audio: bool = False
     overwrite: bool = False
 
 
@@ -97,19 +104,29 @@ def adapt(folder: Path, output: Path, options: AdaptOptions, notes: Sequence[str
     plan = make_plan(PreparedDataset.open(output / "dataset"), options.seed)
     logger.info(plan.describe())
 
-    start, stages = model, {}
+    start = model
     for stage in plan.clips:
         start = str(_run_stage(stage, start, output, plan, options))
-        stages[stage] = json.loads(Path(start, RUN_SUMMARY).read_text(encoding="utf-8"))
-    _publish(Path(start), stages, output)
+    summary = run_summary(start)
+    stages = summary["stages"][-len(plan.clips) :]
+    _publish(Path(start), summary | {"helped": any(stage["helped"] for stage in stages)}, output)
 
     notes = [
         *notes,
         *(f"{count} {label}: see dataset/problems.jsonl." for label, count in manifest.problems.items()),
         plan.describe(),
-        *(f"{'SFT' if stage == 'sft' else 'AP-GRPO'}: {run['verdict']}" for stage, run in stages.items()),
+        *(f"{METHOD_NAMES[stage['method']]}: {stage['verdict']}" for stage in stages),
     ]
-    findings = evaluate(str(output), output / "dataset", output, baseline=model, overwrite=True, notes=notes)
+    findings = evaluate(
+        str(output),
+        output / "dataset",
+        output,
+        baseline=model,
+        embed_audio=options.embed_audio,
+        overwrite=True,
+        notes=notes,
+    )
+    write_card(output, output / report.METRICS)
     (output / UNFINISHED).unlink(missing_ok=True)
     return findings
 
@@ -141,14 +158,10 @@ def _run_stage(stage: str, start: str, output: Path, plan: Plan, options: AdaptO
     return folder
 
 
-def _publish(last_stage: Path, stages: dict[str, dict[str, Any]], output: Path) -> None:
+def _publish(last_stage: Path, summary: dict[str, Any], output: Path) -> None:
     """Make `output` itself a model. An earlier report goes first, since it is about another adapter."""
     remove_own(output, (RUN_SUMMARY, *report.OWN_FILES))
     (output / UNFINISHED).touch()
-    for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
+    for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, SEEN_TAKES):
         shutil.copyfile(last_stage / name, output / name)
-    last = stages[last_stage.name]
-    summary = {key: last[key] for key in ("format_version", "language", "chosen_by")}
-    helped = any(run["helped"] for run in stages.values())
-    write_json(output / RUN_SUMMARY, summary | {"method": "adapt", "helped": helped, "stages": stages})
-    write_card(output, last["language"], list(stages.values()))
+    write_json(output / RUN_SUMMARY, summary)

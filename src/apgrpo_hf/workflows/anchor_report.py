@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from apgrpo_hf.corpora.records import PSEUDO_SENTENCE, Record
 from apgrpo_hf.dataset.columns import HeardWord
 from apgrpo_hf.metrics import normalise
-from apgrpo_hf.rewards.anchors import AnchorRule
+from apgrpo_hf.metrics.anchors import AnchorRule
 from apgrpo_hf.spelling.words import spoken_words
 
 _COUNTS = ("clips", "clips_without", "anchors", "checked", "right", "untimed_words")

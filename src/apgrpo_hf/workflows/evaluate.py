@@ -1,20 +1,27 @@
-"""Evaluates a model on a prepared dataset."""
+"""Evaluates a model on a prepared dataset, and pools the evaluations of folds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from datasets import Dataset
 from tqdm import tqdm
 
+from apgrpo_hf import checkpoints
 from apgrpo_hf.dataset.columns import anchor_transcript
-from apgrpo_hf.dataset.reading import PreparedDataset, waveform
-from apgrpo_hf.evaluation.comparison import Comparison, System
-from apgrpo_hf.evaluation.predicting import Prediction, predict
+from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.evaluation.collecting import pool_folds
+from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, Comparison, Row
+from apgrpo_hf.evaluation.predicting import Prediction
 from apgrpo_hf.evaluation.report import REPORT, write_results
 from apgrpo_hf.metrics import is_looping
 from apgrpo_hf.outputs import require_unused
-from apgrpo_hf.policies.loading import best_device, check_model, load_policy
+from apgrpo_hf.policies.loading import check_model
 from apgrpo_hf.workflows import hardware
+from apgrpo_hf.workflows.jobs import Transcribe
+from apgrpo_hf.workflows.team import spread
+
+_CARRIED = ("id", "take", "speaker", "condition", "severity", "kind", "duration", "anchors")
 
 
 def evaluate(
@@ -24,6 +31,7 @@ def evaluate(
     *,
     split: str = "test",
     baseline: str | None = None,
+    embed_audio: bool = False,
     overwrite: bool = False,
     notes: Sequence[str] = (),
 ) -> list[str]:
@@ -31,29 +39,72 @@ def evaluate(
     if output.is_file() or not overwrite:
         require_unused(output)
     dataset = PreparedDataset.open(dataset_folder)
-    clips, language = dataset.split(split, ("id", "take", "audio", "text")), dataset.manifest.language
-    for name in filter(None, (model, baseline)):
-        check_model(name, language)
+    manifest = dataset.manifest
+    clips = dataset.split(split, ("id", "take", "audio", "text", "fingerprints"))
+    names = {MODEL: model} | ({BASELINE: baseline} if baseline else {})
+    for name in names.values():
+        check_model(name, manifest.language)
 
-    anchor_model = None
-    if dataset.manifest.evidence is not None and "anchors" in clips.column_names:
-        heard = [anchor_transcript(anchors) for anchors in clips["anchors"]]
-        anchor_model = System(dataset.evidence().anchor_model, [Prediction(t, is_looping(t)) for t in heard])
-    comparison = Comparison(
-        split=split,
-        language=language,
-        ids=list(clips["id"]),
-        takes=list(clips["take"]),
-        references=list(clips["text"]),
-        model=_run(model, clips, language),
-        baseline=_run(baseline, clips, language) if baseline else None,
-        anchor_model=anchor_model,
+    carried = clips.select_columns([name for name in _CARRIED if name in clips.column_names]).to_list()
+    rows = [
+        row | {"reference": text, "looping": [], "seen_by": []}
+        for row, text in zip(carried, clips["text"], strict=True)
+    ]
+    systems = {key: _describe(name) for key, name in names.items()}
+    if manifest.evidence is not None and "anchors" in clips.column_names:
+        names[ANCHOR_MODEL] = dataset.evidence().anchor_model
+        systems[ANCHOR_MODEL] = {"model": names[ANCHOR_MODEL], "base_model": None, "method": None}
+    for key, name in names.items():
+        predictions = _heard(rows) if key == ANCHOR_MODEL else _transcribe(name, clips, manifest.language)
+        seen = checkpoints.seen_takes(name)
+        for row, marks, prediction in zip(rows, clips["fingerprints"], predictions, strict=True):
+            row[key] = prediction.text
+            row["looping"] += [key] if prediction.looping else []
+            row["seen_by"] += [key] if seen.intersection(marks) else []
+
+    data = {
+        "corpus": manifest.corpus,
+        "protocol": manifest.protocol,
+        "split": split,
+        "language": manifest.language,
+    }
+    index_of = {row["id"]: index for index, row in enumerate(rows)}
+    summary = write_results(
+        Comparison(data, systems, rows),
+        output,
+        notes,
+        checkpoints.run_summary(model).get("stages", []),
+        (lambda clip_id: clips[index_of[clip_id]]["audio"]["bytes"]) if embed_audio else None,
     )
-    return [*write_results(comparison, output, notes), f"The report: {output / REPORT}"]
+    return [*summary, f"The report: {output / REPORT}"]
 
 
-def _run(name: str, clips: Dataset, language: str) -> System:
-    policy = load_policy(name, language, device=best_device())
-    waveforms = (waveform(row) for row in clips.select_columns("audio"))
-    predictions = predict(policy, waveforms, hardware.BATCH_SIZE)
-    return System(name, list(tqdm(predictions, desc=name, total=len(clips), unit="clip")))
+def pool(folders: Sequence[Path], output: Path, *, overwrite: bool = False) -> list[str]:
+    if output.is_file() or not overwrite or output.resolve() in map(Path.resolve, folders):
+        require_unused(output, "pass --overwrite, unless it is one of the folds")
+    summary = write_results(pool_folds(folders), output, [f"Pooled over {len(folders)} folds."])
+    return [*summary, f"The report: {output / REPORT}"]
+
+
+def _describe(name: str) -> dict[str, Any]:
+    stages = checkpoints.run_summary(name).get("stages", [])
+    method = " + ".join(checkpoints.METHOD_NAMES[stage["method"]] for stage in stages)
+    return {
+        "model": name,
+        "base_model": checkpoints.base_model(name),
+        "method": method or ("adapter" if checkpoints.is_adapter(name) else "zero-shot"),
+        "adapter_digest": checkpoints.adapter_digest(name),
+    }
+
+
+def _heard(rows: list[Row]) -> Iterator[Prediction]:
+    texts = (anchor_transcript(row["anchors"]) for row in rows)
+    return (Prediction(text, is_looping(text)) for text in texts)
+
+
+def _transcribe(name: str, clips: Dataset, language: str) -> list[Prediction]:
+    batches = clips.select_columns("audio").iter(hardware.BATCH_SIZE)
+    results = spread(
+        Transcribe(name, language), ([clip["bytes"] for clip in batch["audio"]] for batch in batches)
+    )
+    return list(tqdm((each for batch in results for each in batch), desc=name, total=len(clips), unit="clip"))

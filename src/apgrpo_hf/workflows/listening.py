@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import closing
-from functools import cached_property, partial
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,15 @@ from tqdm import tqdm
 from apgrpo_hf import audio
 from apgrpo_hf.corpora.records import Clip, Problems, describe_span
 from apgrpo_hf.corpora.screening import SharedTranscript
+from apgrpo_hf.dataset.columns import HeardWord
 from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.evidence.alignment import align_words
 from apgrpo_hf.evidence.dividing import divide_transcript
 from apgrpo_hf.evidence.journal import Journal
-from apgrpo_hf.evidence.ppg import PosteriorModel
 from apgrpo_hf.evidence.whisperx import WhisperXAligner
 from apgrpo_hf.metrics import normalise
-from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.policies.loading import best_device, load_policy
+from apgrpo_hf.workflows.jobs import HearSounds, HearWords
+from apgrpo_hf.workflows.team import spread
 
 logger = logging.getLogger(__name__)
 
@@ -58,47 +58,35 @@ class Listener:
         if done := len(durations.keys() & self._journal.finished(source.id)):
             logger.info("Reusing the evidence of %d of %d clips.", done, len(durations))
         self._make_ppgs(clips)
-        self._fill(
-            source.words_id,
-            source.anchor_model,
-            clips,
-            lambda keys: self._recogniser.recognise(self._audio(keys)),
-        )
+        hear_words = HearWords(source.anchor_model, source.language)
+        self._fill(source.words_id, source.anchor_model, clips, partial(self._run, hear_words))
         if done == len(durations):
             return
 
-        def words(key: str) -> list[tuple[str, float]]:
-            return self._journal.result(source.words_id, key)
+        with ExitStack() as stack:
+            if source.whisperx:
+                whisperx = stack.enter_context(
+                    closing(WhisperXAligner(source.whisperx["model"], source.language))
+                )
 
-        def by_ppg(keys: list[str]) -> list[Any]:
-            ppgs = (self._journal.result(source.ppg_id, key) for key in keys)
-            return [
-                align_words(words(key), ppg, durations[key], self._alphabet)
-                for key, ppg in zip(keys, ppgs, strict=True)
-            ]
+            def align(key: str) -> list[HeardWord]:
+                words = self._journal.result(source.words_id, key)
+                if source.whisperx:
+                    return whisperx(words, audio.from_bytes(self._journal.audio(key)))
+                return align_words(
+                    words, self._journal.result(source.ppg_id, key), durations[key], self._alphabet
+                )
 
-        if source.whisperx is None:
-            self._fill(source.id, "Aligning", clips, by_ppg)
-            return
-        with closing(WhisperXAligner(source.whisperx["model"], source.language)) as aligner:
-            self._fill(
-                source.id,
-                "WhisperX",
-                clips,
-                lambda keys: list(map(aligner, map(words, keys), self._audio(keys))),
-            )
+            self._fill(source.id, "Aligning", clips, lambda batches: (map(align, keys) for keys in batches))
 
     def _make_ppgs(self, clips: list[Clip]) -> None:
-        self._fill(
-            self._source.ppg_id,
-            self._source.ctc_model,
-            clips,
-            lambda keys: self._posteriors(self._audio(keys)),
-        )
+        job = HearSounds(self._source.ctc_model, self._source.columns)
+        self._fill(self._source.ppg_id, job.model, clips, partial(self._run, job))
 
     def _fill(
-        self, maker: str, label: str, clips: list[Clip], make: Callable[[list[str]], list[Any]]
+        self, maker: str, label: str, clips: list[Clip], make: Callable[[list[list[str]]], Iterable[Any]]
     ) -> None:
+        """`make` takes batches of audio keys, and gives a batch of results for each."""
         durations = {clip.audio_key: clip.duration for clip in clips}
         # Clips of like length finish decoding together.
         waiting = sorted(
@@ -106,24 +94,18 @@ class Listener:
         )
         if not waiting:
             return
+        batches = [
+            waiting[first : first + self._batch_size] for first in range(0, len(waiting), self._batch_size)
+        ]
         with tqdm(
             desc=label, unit="clip", total=len(durations), initial=len(durations) - len(waiting)
         ) as progress:
-            for first in range(0, len(waiting), self._batch_size):
-                keys = waiting[first : first + self._batch_size]
-                self._journal.add(maker, zip(keys, make(keys), strict=True))
+            for keys, results in zip(batches, make(batches), strict=True):
+                self._journal.add(maker, zip(keys, results, strict=True))
                 progress.update(len(keys))
 
-    def _audio(self, keys: list[str]) -> list[np.ndarray]:
-        return [audio.from_bytes(self._journal.audio(key)) for key in keys]
+    def _run(self, job: Any, batches: list[list[str]]) -> Iterable[Any]:
+        return spread(job, ([self._journal.audio(key) for key in keys] for keys in batches))
 
     def _ppgs(self, clips: list[Clip]) -> Iterable[np.ndarray]:
         return (self._journal.result(self._source.ppg_id, clip.audio_key) for clip in clips)
-
-    @cached_property
-    def _posteriors(self) -> PosteriorModel:
-        return PosteriorModel(self._source.ctc_model, best_device(), self._source.columns)
-
-    @cached_property
-    def _recogniser(self) -> Policy:
-        return load_policy(self._source.anchor_model, self._source.language, device=best_device())

@@ -24,8 +24,8 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence.journal import Journal
 from apgrpo_hf.evidence.reuse import recover_evidence
 from apgrpo_hf.evidence.source import describe_source
-from apgrpo_hf.hub.cards import write_dataset_card
-from apgrpo_hf.outputs import remove_own, require_unused, write_json_lines
+from apgrpo_hf.hub.cards import CARD, dataset_card
+from apgrpo_hf.outputs import remove_own, require_unused, write_json_lines, write_text
 from apgrpo_hf.policies.loading import check_model
 from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.anchor_report import count_anchors, report_anchors
@@ -81,7 +81,7 @@ def prepare(corpus_name: str, source: Path, output: Path, options: PrepareOption
     for shard in list(work.glob(writing.SHARDS)):
         shard.replace(output / "data" / shard.name)
     write_json_lines(output / writing.PROBLEMS, problems.entries)
-    write_dataset_card(output, manifest)
+    write_text(output / CARD, dataset_card(manifest))
     manifest.write(output)
     shutil.rmtree(work)
     return manifest

@@ -22,7 +22,8 @@ class RunArguments:
     model_name_or_path: str = field(metadata={"help": "A Hub id, a model's folder, or a run to continue."})
     dataset_name: str = field(metadata={"help": "A folder made by `apgrpo prepare`."})
     method: str = field(default="grpo", metadata={"choices": ["grpo", "sft"]})
-    dtype: str = field(default="float32", metadata={"choices": ["float32", "bfloat16"]})
+    clips: str = field(default="natural", metadata={"choices": ["natural", "pseudo-sentences", "all"]})
+    dtype: str | None = field(default=None, metadata={"choices": ["float32", "bfloat16"]})
     use_peft: bool = True
     lora_r: int = 16
     lora_alpha: int = 32
@@ -31,6 +32,7 @@ class RunArguments:
         default_factory=lambda: ["decoder"], metadata={"help": "all, encoder, decoder, or module names."}
     )
     overwrite_output_dir: bool = False
+    dry_run: bool = False
     cpu_threads: int | None = field(default=None, metadata={"help": "A process; all cores if unset."})
 
     def __post_init__(self) -> None:
@@ -76,26 +78,37 @@ class _RecipeLoader(yaml.SafeLoader):
 
 def shipped_recipes() -> dict[str, Path]:
     root = shipped_folder("recipes")
-    return {path.relative_to(root).with_suffix("").as_posix(): path for path in sorted(root.rglob("*.yaml"))}
+    paths = (path for path in sorted(root.rglob("*.yaml")) if path.parent.name != "accelerate_configs")
+    return {path.relative_to(root).with_suffix("").as_posix(): path for path in paths}
 
 
-def read_recipe(name: str) -> dict[str, Any]:
-    """`name` is a path, or the name of a shipped recipe such as `whisper-tiny/apgrpo`."""
+def _find(name: str, beside: Path | None) -> Path:
+    """A path, or a shipped recipe's name. What a recipe extends is first sought in a copy of recipes/."""
     shipped = shipped_recipes()
-    path = (
-        Path(name)
-        if Path(name).is_file()
-        else shipped.get(name.removeprefix("recipes/").removesuffix(".yaml"))
+    own = [Path(name)] if beside is None else [beside.parent / name, beside.parent.parent / f"{name}.yaml"]
+    if path := next(
+        filter(Path.is_file, own), shipped.get(name.removeprefix("recipes/").removesuffix(".yaml"))
+    ):
+        return path.resolve()
+    raise InputError(
+        f"{beside or '--config'}: {name} is neither a file nor one of the recipes {', '.join(shipped)}."
     )
-    if path is None:
-        raise InputError(f"{name} is neither a file nor one of the recipes {', '.join(shipped)}.")
+
+
+def read_recipe(name: str, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
+    path = _find(name, extended_by[-1] if extended_by else None)
+    if path in extended_by:
+        raise InputError(f"{path} extends itself.")
     try:
         values = yaml.load(read_text(path), _RecipeLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{path}: not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path}: a recipe is lines of `key: value`.")
-    return values
+    inherited: dict[str, Any] = {}
+    for base in _words(values.pop("extends")) if "extends" in values else []:
+        inherited |= read_recipe(base, (*extended_by, path))
+    return inherited | values
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
@@ -112,8 +125,11 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
     return {key: values or True for key, values in overrides.items()}
 
 
-def load_recipe(name: str, overrides: dict[str, Any]) -> Recipe:
-    values = read_recipe(name) | overrides
+def load_recipe(names: str | Sequence[str], overrides: dict[str, Any]) -> Recipe:
+    """Of several recipes, each overrides those before it."""
+    names = [names] if isinstance(names, str) else names
+    name = " + ".join(names)
+    values = {key: value for each in names for key, value in read_recipe(each).items()} | overrides
     method = _words(values.get("method", "grpo"))[0]
     if method not in _METHODS:
         raise InputError(f"{name}: method must be {' or '.join(_METHODS)}, not {method!r}.")
@@ -126,6 +142,9 @@ def load_recipe(name: str, overrides: dict[str, Any]) -> Recipe:
             raise InputError(f"{origin}: unknown key `{key}` for the method {method}.{hint}")
     if values.get("output_dir") is None:
         raise InputError(f"{name}: output_dir is not set.")
+    dataset = Path(_words(values.get("dataset_name", ""))[0]).resolve().name
+    for key in values.keys() & {"output_dir", "model_name_or_path"}:
+        values[key] = values[key] and [word.replace("{dataset}", dataset) for word in _words(values[key])]
 
     # Passed as arguments, the recipe's values get the same type checks as the command line's.
     values = {key: value for key, value in values.items() if value is not None}

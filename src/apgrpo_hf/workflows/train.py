@@ -11,34 +11,36 @@ from peft import LoraConfig
 from transformers import PrinterCallback, ProgressCallback
 
 from apgrpo_hf import checkpoints
-from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, held_out_share
+from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS
 from apgrpo_hf.dataset.manifest import Manifest
 from apgrpo_hf.dataset.reading import PreparedDataset, require_columns, transcribed_rows
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.hub.cards import write_card
+from apgrpo_hf.hub.cards import public_name
+from apgrpo_hf.hub.pushing import public_base_model, require_token
 from apgrpo_hf.outputs import remove_own, require_unused, write_json
-from apgrpo_hf.policies.base import ADAPTER_WEIGHTS
 from apgrpo_hf.policies.loading import check_model, load_policy
 from apgrpo_hf.rewards import load_rewards
 from apgrpo_hf.textfiles import read_text
-from apgrpo_hf.training.base import last_whole_checkpoint, select_validation
+from apgrpo_hf.training.base import select_validation
+from apgrpo_hf.training.checkpointing import last_whole_checkpoint
 from apgrpo_hf.training.grpo import SpeechGRPOTrainer
 from apgrpo_hf.training.scoring import RewardSet
 from apgrpo_hf.training.sft import SpeechSFTTrainer, select_transcribed
 from apgrpo_hf.workflows import hardware
+from apgrpo_hf.workflows.dry_run import check_batches, describe_run
 from apgrpo_hf.workflows.recipe import GRPORunArguments, Recipe, RunArguments
+from apgrpo_hf.workflows.training_data import check_anchors, training_splits
 
 SETTINGS = "settings.json"
 OWN_FILES = (
     checkpoints.RUN_SUMMARY,
     checkpoints.ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
+    checkpoints.SEEN_TAKES,
     SETTINGS,
     "trainer_state.json",
     "checkpoint-[0-9]*",
 )
-MIN_ANCHORS = 10
-_FEW_ANCHORED_CLIPS = 0.25
 logger = logging.getLogger(__name__)
 
 
@@ -59,18 +61,30 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     if start == output.resolve() or start in output.resolve().glob("checkpoint-*"):
         raise InputError(f"output_dir {output} holds the model to start from. Choose another folder.")
 
-    train_split, validation = training_splits(dataset, args.seed)
+    train_split, validation = training_splits(dataset, args.seed, run.clips)
     select_validation(validation, args.metric_for_best_model)
     options: dict[str, Any] = {}
     if isinstance(run, GRPORunArguments):
-        options["reward_funcs"] = checked_rewards(run, args.reward_weights, dataset, train_split)
+        options["reward_funcs"] = checked_rewards(run, args, dataset, train_split)
     else:
         train_split = select_transcribed(train_split)
-    check_model(run.model_name_or_path, dataset.manifest.language)
+    check_batches(args, len(train_split))
+    family = check_model(run.model_name_or_path, dataset.manifest.language)
+    if args.push_to_hub:
+        public_base_model(checkpoints.base_model(run.model_name_or_path), args.hub_base_model)
+        require_token(args.destination())
+    dtype = _dtype(recipe)
+    if run.dry_run:
+        if args.should_save:
+            lines = describe_run(
+                recipe, family, _lora_config(run), dtype, dataset.manifest.language, train_split, validation
+            )
+            print(*lines, sep="\n")
+        return
 
     if args.device.type == "cpu":
         hardware.set_training_threads(run.cpu_threads)
-    policy = load_policy(run.model_name_or_path, dataset.manifest.language, dtype=getattr(torch, run.dtype))
+    policy = load_policy(run.model_name_or_path, dataset.manifest.language, dtype=dtype)
     if policy.has_adapter:
         logger.info("Continuing the adapter %s, which keeps its own LoRA settings.", run.model_name_or_path)
     trainer_class = SpeechGRPOTrainer if run.method == "grpo" else SpeechSFTTrainer
@@ -82,6 +96,7 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
         peft_config=None if policy.has_adapter else _lora_config(run),
         **options,
     )
+    trainer.data_description = _describe_data(dataset.manifest, run)
     if not print_logs:
         trainer.remove_callback(ProgressCallback)
         trainer.remove_callback(PrinterCallback)
@@ -97,16 +112,38 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
         write_json(output / SETTINGS, _settings(recipe))
     trainer.accelerator.wait_for_everyone()
     trainer.train(str(checkpoint) if checkpoint else None)
-    if args.should_save:
-        write_card(output, policy.language, [trainer.summary()])
-    trainer.accelerator.end_training()
+    trainer.accelerator.wait_for_everyone()
+
+
+def _dtype(recipe: Recipe) -> torch.dtype | None:
+    if recipe.training.deepspeed_plugin and not (recipe.training.bf16 or recipe.training.fp16):
+        if recipe.run.dtype == "bfloat16":
+            raise InputError("Under DeepSpeed, `dtype: bfloat16` needs `bf16: true`.")
+        return torch.float32
+    return getattr(torch, recipe.run.dtype) if recipe.run.dtype else None
+
+
+def _describe_data(manifest: Manifest, run: RunArguments) -> dict[str, Any]:
+    """The fold is left out, since it names a speaker."""
+    description = {"corpus": manifest.corpus, "protocol": manifest.protocol, "clips": run.clips}
+    if manifest.evidence and run.method == "grpo":
+        description |= {
+            key: public_name(getattr(manifest.evidence, key)) for key in ("anchor_model", "ctc_model")
+        }
+    return description
 
 
 def _settings(recipe: Recipe) -> dict[str, Any]:
     """All that decides a run's result."""
-    incidental = ("overwrite_output_dir", "resume_from_checkpoint", "cpu_threads")
+    incidental = ("overwrite_output_dir", "resume_from_checkpoint", "cpu_threads", "dry_run", "push_to_hub")
+    args = recipe.training
     return {
-        "recipe": {key: value for key, value in recipe.given.items() if key not in incidental},
+        "recipe": {
+            key: value
+            for key, value in recipe.given.items()
+            if key not in incidental and not key.startswith("hub_")
+        },
+        "launch": [args.world_size, args.deepspeed_plugin and args.deepspeed_plugin.zero_stage],
         "dataset": Manifest.read(Path(recipe.run.dataset_name)).content_id,
         "model": checkpoints.revision(recipe.run.model_name_or_path),
     }
@@ -118,29 +155,7 @@ def holds_run(recipe: Recipe) -> bool:
     return path.is_file() and json.loads(read_text(path)) == _settings(recipe)
 
 
-def training_splits(dataset: PreparedDataset, seed: int) -> tuple[Dataset, Dataset]:
-    """Training and validation clips. Without a validation split, some training takes are held out."""
-    clips = dataset.split("train", ("id", "take", "audio"))
-    if "validation" in dataset.splits:
-        validation = dataset.split("validation")
-    else:
-        chosen = held_out_share(clips["take"], seed)
-        is_held_out = [take in chosen for take in clips["take"]]
-        validation = clips.select([index for index, held in enumerate(is_held_out) if held])
-        clips = clips.select([index for index, held in enumerate(is_held_out) if not held])
-        logger.info(
-            "%s has no validation split: holding out %d training clips.", dataset.folder, len(validation)
-        )
-    if len(clips) < MIN_TRAINING_CLIPS:
-        raise InputError(
-            f"{dataset.folder} has too few clips to train on: {len(clips)} of {MIN_TRAINING_CLIPS}."
-        )
-    return clips, validation
-
-
-def checked_rewards(
-    run: GRPORunArguments, weights: list[float] | None, dataset: PreparedDataset, clips: Dataset
-) -> list[Any]:
+def checked_rewards(run: GRPORunArguments, args: Any, dataset: PreparedDataset, clips: Dataset) -> list[Any]:
     for key in ("ctc_model", "anchor_model"):
         if (wanted := getattr(run, key)) is None:
             continue
@@ -153,29 +168,14 @@ def checked_rewards(
         settings = dict(json.loads(run.reward_settings))
     except (ValueError, TypeError) as error:
         raise InputError(f"reward_settings must map rewards to their options: {error}") from error
-    funcs = load_rewards(run.reward_funcs, dataset, settings)
-    rewards = RewardSet(funcs, weights)
+    funcs = load_rewards(run.reward_funcs, dataset, settings, str(args.device))
+    rewards = RewardSet(funcs, args.reward_weights)
     require_columns(clips, rewards.required_columns, f"{dataset.folder} (train)")
     if rewards.reads_text and not transcribed_rows(clips):
         raise InputError(f"A chosen reward needs transcripts, and {dataset.folder} (train) has none.")
     if rule := next((func.rule for func in funcs if hasattr(func, "rule")), None):
-        _check_anchors([len(rule.select(heard)) for heard in clips["anchors"]], dataset.folder)
+        check_anchors([len(rule.select(heard)) for heard in clips["anchors"]], dataset.folder)
     return funcs
-
-
-def _check_anchors(counts: list[int], folder: Path) -> None:
-    anchored = sum(count > 0 for count in counts)
-    found = f"{sum(counts)} anchors, in {anchored} of {len(counts)} training clips"
-    # Not a refusal: severe speech has few anchors, and the other terms of the reward still apply.
-    if sum(counts) < MIN_ANCHORS or anchored < _FEW_ANCHORED_CLIPS * len(counts):
-        logger.warning(
-            "%s has too few anchors to learn much from: %s. The evidence models are unsure of this speech, "
-            "so try a larger anchor model, or transcribe some clips.",
-            folder,
-            found,
-        )
-    else:
-        logger.info("Found %s.", found)
 
 
 def _lora_config(run: RunArguments) -> LoraConfig:

@@ -1,5 +1,6 @@
 """Transcribes recordings of any length."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,7 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from apgrpo_hf import audio
+from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.predicting import predict
+from apgrpo_hf.evaluation.subtitles import FORMATS, Segment, speech_times
+from apgrpo_hf.outputs import write_text
 from apgrpo_hf.pauses import cut_at_pauses
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.loading import best_device, load_policy
@@ -17,37 +21,67 @@ logger = logging.getLogger(__name__)
 
 
 def transcribe_files(
-    model: str, paths: Sequence[Path], language: str | None = None
-) -> Iterator[tuple[Path, str | audio.BadAudio]]:
-    """Yield each file's text, or what is wrong with it. One bad file does not stop the others."""
-    policy = None
+    model: str,
+    paths: Sequence[Path],
+    language: str | None = None,
+    form: str = "text",
+    output: Path | None = None,
+    *,
+    overwrite: bool = False,
+) -> Iterator[str]:
+    """Yield each file's transcript, or where it was written. Bad files are named at the end."""
+    if output is None and len(paths) > 1 and form in ("srt", "vtt"):
+        raise InputError("Subtitles for several recordings need an --output-dir.")
+    targets = _targets(paths, output, form, overwrite) if output else {}
+    policy, failures = None, []
     for path in paths:
         try:
             # Decoding is cheap beside the model, and a truncated file shows only at its end.
             if not sum(not audio.is_silent(block) for block in audio.stream(path)):
                 raise audio.BadAudio(path, "silence")
         except audio.BadAudio as error:
-            yield path, error
+            failures.append(str(error))
             continue
         policy = policy or load_policy(model, language, device=best_device())
-        yield path, _transcribe(policy, path)
+        text = FORMATS[form](_transcribe(policy, path))
+        if form == "json":
+            text = json.dumps({"file": str(path)} | json.loads(text), ensure_ascii=False)
+        if output:
+            write_text(targets[path], text + "\n")
+            yield f"Wrote {targets[path]}"
+        else:
+            yield f"{path}\t{text}" if len(paths) > 1 and form == "text" else text
+    if failures:
+        raise InputError("\n  ".join([f"{len(failures)} of {len(paths)} not transcribed:", *failures]))
 
 
-def _transcribe(policy: Policy, path: Path) -> str:
-    starts: list[float] = []
+def _targets(paths: Sequence[Path], output: Path, form: str, overwrite: bool) -> dict[Path, Path]:
+    if output.is_file():
+        raise InputError(f"{output} is a file; the output must be a folder.")
+    targets = {path: output / f"{path.stem}.{form.replace('text', 'txt')}" for path in paths}
+    sources: dict[str, Path] = {}
+    for path, target in targets.items():
+        if (other := sources.setdefault(target.name.casefold(), path)) != path:
+            raise InputError(f"{other} and {path} would both be written to {target}.")
+        if target.exists() and not overwrite:
+            raise InputError(f"{target} exists. Choose another --output-dir, or pass --overwrite.")
+    return targets
+
+
+def _transcribe(policy: Policy, path: Path) -> list[Segment]:
+    places: list[tuple[float, float, np.ndarray]] = []
 
     def audible_pieces() -> Iterator[np.ndarray]:
         # Given silence, Whisper invents words.
         for start, piece in cut_at_pauses(audio.stream(path)):
             if not audio.is_silent(piece):
-                starts.append(start)
+                places.append((start, start + len(piece) / audio.SAMPLE_RATE, speech_times(start, piece)))
                 yield piece
 
-    texts = []
+    segments = []
     for index, prediction in enumerate(predict(policy, audible_pieces(), hardware.BATCH_SIZE)):
+        start, end, times = places[index]
         if prediction.looping:
-            logger.warning(
-                "%s: the model loops in the piece from %.0f s; words may be lost.", path, starts[index]
-            )
-        texts += prediction.text.split()
-    return " ".join(texts)
+            logger.warning("%s: the model loops in the piece from %.0f s; words may be lost.", path, start)
+        segments.append(Segment(start, end, " ".join(prediction.text.split()), prediction.looping, times))
+    return segments

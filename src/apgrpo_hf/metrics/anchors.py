@@ -1,15 +1,14 @@
 """Chooses a clip's anchors, and finds them in a candidate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
-from apgrpo_hf.dataset.columns import HeardWord
-from apgrpo_hf.kernels import best_ordered_matching
+from apgrpo_hf.kernels.matching import best_ordered_matching
 from apgrpo_hf.spelling.words import spoken_words
 
 CONFIDENCE, SIMILARITY = 0.85, 0.8
@@ -42,7 +41,7 @@ class AnchorRule:
     which loses every anchor between them.
     """
 
-    def select(self, heard: Sequence[HeardWord]) -> list[Anchor]:
+    def select(self, heard: Sequence[Mapping[str, Any]]) -> list[Anchor]:
         anchors = []
         for entry in heard:
             if entry["start"] is None or entry["end"] is None or entry["ctc_confidence"] is None:
@@ -79,7 +78,7 @@ class AnchorRule:
             positions = best_ordered_matching(passes * likeness * weights[:, None]).tolist()
         return [Match(anchor, at) for anchor, at in zip(anchors, positions, strict=True) if at >= 0]
 
-    def missed(self, heard: Sequence[HeardWord], text: str) -> list[str]:
+    def missed(self, heard: Sequence[Mapping[str, Any]], text: str) -> list[str]:
         anchors = self.select(heard)
         kept = {match.anchor for match in self.match(anchors, spoken_words(text, self.language))}
         return [anchor.word for anchor in anchors if anchor not in kept]
@@ -100,3 +99,23 @@ def gate(anchors: Sequence[Anchor], matches: Sequence[Match]) -> float:
     if total == 0:
         return 1.0
     return GATE_FLOOR + (1 - GATE_FLOOR) * sum(match.anchor.confidence for match in matches) / total
+
+
+def anchor_coverage(
+    predictions: Sequence[str], references: Sequence[Sequence[str | Mapping[str, Any]]], language: str = "en"
+) -> dict[str, float]:
+    """`references` holds each clip's anchor words, or its `anchors` column. Only clips with some count."""
+    rule, gates, found, total = AnchorRule(language), [], 0, 0
+    for prediction, entries in zip(predictions, references, strict=True):
+        words = spoken_words(" ".join(entry for entry in entries if isinstance(entry, str)), language)
+        anchors = [Anchor(word, 0, 0, 1) for word in words]
+        anchors += rule.select([entry for entry in entries if not isinstance(entry, str)])
+        if anchors:
+            matches = rule.match(anchors, spoken_words(prediction, language))
+            gates.append(gate(anchors, matches))
+            found, total = found + len(matches), total + len(anchors)
+    return {
+        "anchor_coverage": float(np.mean(gates)) if gates else 1.0,
+        "anchor_recall": found / total if total else 1.0,
+        "clips_with_anchors": len(gates),
+    }

@@ -1,0 +1,125 @@
+"""Reads finished evaluations back, to pool folds or to set runs side by side."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, Comparison, Row
+from apgrpo_hf.evaluation.report import METRICS, PREDICTIONS
+from apgrpo_hf.markdown import as_text
+from apgrpo_hf.textfiles import read_json_lines, read_text
+
+_DATA = ("corpus", "protocol", "split", "language")
+_COLUMNS = {"wer": "WER", "cer": "CER", "bleu4": "BLEU-4", "content_f1": "Content F1"}
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    try:
+        metrics = json.loads(read_text(folder / METRICS))
+        if all(key in metrics for key in (*_DATA, "population", "base_model")):
+            return metrics
+    except (json.JSONDecodeError, TypeError):
+        pass
+    raise InputError(f"{folder / METRICS} was not written by `apgrpo evaluate`.")
+
+
+def pool_folds(folders: Sequence[Path]) -> Comparison:
+    """One comparison over every fold's clips. Each clip keeps the texts of its own fold's models."""
+    folds = [_Fold(folder) for folder in folders]
+    first, origin_of = folds[0], {}
+    for fold in folds:
+        if fold.setting != first.setting:
+            raise InputError(
+                f"{fold.folder} and {first.folder} are not folds of one experiment: "
+                f"{fold.setting} and {first.setting}."
+            )
+        for row in fold.rows:
+            if (other := origin_of.setdefault(row["id"], fold)) is not fold:
+                raise InputError(
+                    f"{other.folder} and {fold.folder} both hold {row['id']}: it would count twice."
+                )
+    systems = {}
+    for key, system in first.systems.items():
+        names = {fold.systems[key]["model"] for fold in folds}
+        name = system["model"] if len(names) == 1 else f"{len(names)} folds' models"
+        systems[key] = {"model": name, "base_model": system["base_model"], "method": system["method"]}
+    data = {key: first.metrics[key] for key in _DATA}
+    return Comparison(data, systems, [row for fold in folds for row in fold.rows])
+
+
+class _Fold:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.metrics = folder, read_metrics(folder)
+        self.rows: list[Row] = [row for _, row in read_json_lines(folder / PREDICTIONS)]
+        others = {key: self.metrics[key] for key in (BASELINE, ANCHOR_MODEL) if key in self.metrics}
+        self.systems = {MODEL: self.metrics} | others
+        self.setting = [*(self.metrics[key] for key in _DATA), self.metrics["base_model"], *others]
+
+
+def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
+    """A row for each backbone and method, baselines included, and four columns for each test set."""
+    cells: dict[tuple[str, str], dict[str, dict[str, Any]]] = {}
+    titles: dict[tuple[Any, ...], str] = {}
+    for folder in folders:
+        metrics = read_metrics(folder)
+        for population, part in {metrics["population"]: metrics, **metrics["apart"]}.items():
+            if part["wer"] is None or "control speakers" in population:
+                continue
+            title = _title(titles, metrics, population)
+            for system in filter(None, (part.get(BASELINE), part)):
+                row = cells.setdefault((system["base_model"], system["method"]), {})
+                if title in row and row[title]["model"] != system["model"]:
+                    row = cells.setdefault(
+                        (system["base_model"], f"{system['method']} ({system['model']})"), {}
+                    )
+                row[title] = system
+    if not cells:
+        raise InputError("None of these evaluations has references, so there is no WER to compare.")
+    table = [
+        [
+            "Backbone",
+            "Method",
+            *(f"{title} {name}" for title in titles.values() for name in _COLUMNS.values()),
+        ]
+    ]
+    for label, row in sorted(
+        cells.items(), key=lambda item: (item[0][0], item[0][1] != "zero-shot", len(item[0][1]))
+    ):
+        table.append([*label, *(_cell(row.get(title), key) for title in titles.values() for key in _COLUMNS)])
+    return table
+
+
+def _title(titles: dict[tuple[Any, ...], str], metrics: dict[str, Any], population: str) -> str:
+    """Figures share a column only if they are for the same clips."""
+    identity = (*(metrics[key] for key in _DATA), metrics["references_id"], population)
+    if identity not in titles:
+        details = [each for each in (metrics["split"], population) if each not in ("test", "natural speech")]
+        title = metrics["corpus"] + (f" ({', '.join(details)})" if details else "")
+        titles[identity] = f"{title} #{len(titles) + 1}" if title in titles.values() else title
+    return titles[identity]
+
+
+def _cell(system: dict[str, Any] | None, key: str) -> str:
+    if system is None:
+        return ""
+    return f"{system[key]:.4f}{' (trained on these takes)' if system['seen_clips'] and key == 'wer' else ''}"
+
+
+def as_markdown(table: list[list[str]]) -> str:
+    header, *rows = (f"| {' | '.join(map(as_text, row))} |" for row in table)
+    return "\n".join([header, "|---" * len(table[0]) + "|", *rows])
+
+
+def as_csv(table: list[list[str]]) -> str:
+    text = io.StringIO()
+    # A spreadsheet would run a name that starts like a formula.
+    rows = (
+        [f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell for cell in row]
+        for row in table
+    )
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().rstrip("\n")

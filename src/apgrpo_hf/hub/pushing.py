@@ -1,0 +1,195 @@
+"""Sends a fixed list of files to the Hub, in one commit, and in private unless asked."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+from huggingface_hub.utils import httpx, validate_repo_id
+
+from apgrpo_hf import checkpoints
+from apgrpo_hf.checkpoints import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RUN_SUMMARY
+from apgrpo_hf.dataset.manifest import MANIFEST, Manifest
+from apgrpo_hf.dataset.writing import SHARDS
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.hub.cards import CARD, adapter_card, dataset_card, public_name
+
+_STAGE_KEYS = ("method", "chosen_by", "best_step", "helped", "verdict", "data", "settings")
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Destination:
+    repo_id: str
+    public: bool = False
+    token: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            validate_repo_id(self.repo_id)
+        except HFValidationError as error:
+            raise InputError(str(error)) from error
+        if "/" not in self.repo_id:
+            raise InputError(f"Name the repository with its owner, as in your-name/{self.repo_id}.")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    repo_type: str
+    files: dict[str, Path | bytes]
+    replaces: str | None = None
+    """A pattern of the repository's files that would be stale beside these."""
+
+    def listing(self) -> list[str]:
+        sizes = {
+            name: len(body) if isinstance(body, bytes) else body.stat().st_size
+            for name, body in self.files.items()
+        }
+        return [f"{name}\t{size} bytes" for name, size in sizes.items()]
+
+
+def public_base_model(base: str, given: str | None) -> str:
+    if given:
+        return Destination(given).repo_id
+    if public_name(base) != base:
+        raise InputError(
+            f"The base model is the local folder {base}, which nobody else could load. "
+            "Give its Hub id as --base-model, or in a recipe as hub_base_model."
+        )
+    return base
+
+
+def adapter_parcel(
+    run: Path, repo_id: str, base_model: str | None = None, metrics: dict[str, Any] | None = None
+) -> Parcel:
+    """All but the weights is written anew, from fields that name no speaker, clip or path."""
+    summary = checkpoints.run_summary(str(run)) if (run / ADAPTER_WEIGHTS).is_file() else {}
+    if not summary:
+        raise InputError(f"{run} is not a finished run: it lacks {ADAPTER_WEIGHTS} or {RUN_SUMMARY}.")
+    if metrics and metrics.get("adapter_digest") != checkpoints.adapter_digest(str(run)):
+        raise InputError(f"That evaluation measured {metrics['model']} with other weights than {run} has.")
+    config = checkpoints.read_config(str(run))
+    base = public_base_model(config["base_model_name_or_path"], base_model)
+    shared = {key: summary[key] for key in ("format_version", "language", "helped")}
+    shared["stages"] = [{key: stage[key] for key in _STAGE_KEYS} for stage in summary["stages"]]
+    files: dict[str, Path | bytes] = {
+        ADAPTER_CONFIG: _json(config | {"base_model_name_or_path": base}),
+        ADAPTER_WEIGHTS: run / ADAPTER_WEIGHTS,
+        RUN_SUMMARY: _json(shared),
+        CARD: adapter_card(run, base, metrics, repo_id).encode(),
+    }
+    return Parcel("model", files)
+
+
+def dataset_parcel(folder: Path, *, public: bool) -> Parcel:
+    manifest = Manifest.read(folder)
+    if public and manifest.corpus != "folder":
+        raise InputError(f"{folder} is made from {manifest.corpus}, which may not be passed on in public.")
+    if source := manifest.evidence:
+        models = {
+            "anchor_model": public_name(source.anchor_model),
+            "ctc_model": public_name(source.ctc_model),
+        }
+        whisperx = source.whisperx and source.whisperx | {
+            "model": public_name(source.whisperx["model"] or "default")
+        }
+        manifest = replace(manifest, evidence=replace(source, whisperx=whisperx, **models))
+    shards = {path.relative_to(folder).as_posix(): path for path in sorted(folder.glob(SHARDS))}
+    files = {CARD: dataset_card(manifest).encode(), MANIFEST: _json(asdict(manifest)), **shards}
+    return Parcel("dataset", files, SHARDS)
+
+
+def require_token(destination: Destination) -> str:
+    if not (token := destination.token or get_token()):
+        raise InputError(
+            "Pushing needs a Hugging Face token that may write. Run `hf auth login`, or set HF_TOKEN."
+        )
+    return token
+
+
+def check_access(destination: Destination, repo_type: str = "model") -> None:
+    """Find a bad token or a public repository now, and not after hours of training."""
+    api = HfApi(token=require_token(destination))
+    with _explained(destination):
+        if api.whoami().get("auth", {}).get("accessToken", {}).get("role") == "read":
+            raise InputError("The Hugging Face token may only read. Log in with one that may write.")
+        try:
+            _require_visibility(api, destination, repo_type)
+        except RepositoryNotFoundError:
+            return
+
+
+def send(parcel: Parcel, destination: Destination) -> str:
+    """Gives the repository's address."""
+    check_access(destination, parcel.repo_type)
+    api, repo = (
+        HfApi(token=require_token(destination)),
+        {"repo_id": destination.repo_id, "repo_type": parcel.repo_type},
+    )
+    with _explained(destination):
+        kind = {"space_sdk": "gradio"} if parcel.repo_type == "space" else {}
+        address = api.create_repo(**repo, private=not destination.public, exist_ok=True, **kind)
+        # `private` does nothing to a repository that exists.
+        info = _require_visibility(api, destination, parcel.repo_type)
+        if destination.public and info.private:
+            logger.warning(
+                "%s stays private: making it public would also show all its history.", destination.repo_id
+            )
+        present = [file.rfilename for file in info.siblings or []]
+        stale = [
+            name
+            for name in present
+            if parcel.replaces and Path(name).match(parcel.replaces) and name not in parcel.files
+        ]
+        operations = [
+            *(CommitOperationAdd(*file) for file in parcel.files.items()),
+            *map(CommitOperationDelete, stale),
+        ]
+        api.create_commit(**repo, operations=operations, commit_message="Upload with apgrpo-hf")
+    return str(address)
+
+
+def push_adapter(run: Path, destination: Destination, base_model: str | None) -> str:
+    try:
+        return send(adapter_parcel(run, destination.repo_id, base_model), destination)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThe adapter is safe in {run}: send it later with `apgrpo push`."
+        ) from error
+
+
+def _require_visibility(api: HfApi, destination: Destination, repo_type: str) -> Any:
+    info = api.repo_info(destination.repo_id, repo_type=repo_type)
+    if not (info.private or destination.public):
+        raise InputError(
+            f"{destination.repo_id} is public. Choose another name, or ask for a public push with --public "
+            "(in a recipe, `hub_private_repo: false`)."
+        )
+    return info
+
+
+@contextmanager
+def _explained(destination: Destination) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = (
+            "the Hub refused the token. Run `hf auth login`"
+            if status in (401, 403)
+            else " ".join(str(error).split())
+        )
+        raise InputError(
+            f"Could not push to {destination.repo_id}{f' ({status})' if status else ''}: {cause}"
+        ) from error
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False).encode()

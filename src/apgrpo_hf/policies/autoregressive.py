@@ -1,0 +1,150 @@
+"""Sampling and scoring for any model that writes token by token from an encoding of the audio."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
+from torch import Tensor, nn
+
+from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.policies.base import Completions, Policy, Scores
+from apgrpo_hf.policies.encodings import EncodingCache
+from apgrpo_hf.policies.sampling import distinct_histories, draw_tokens, uniform_draws
+
+# A limit that grows with the audio stops a loop early. Fast English takes about 5 tokens a second;
+# languages that the tokenizer spells in bytes take several times that.
+_ENGLISH_TOKENS_A_SECOND, _OTHER_TOKENS_A_SECOND = 8, 30
+# Small enough for the allocator to reuse one block of logits, which saves the time to map a huge one.
+_ROWS_AT_ONCE = 128
+
+Advance = Callable[[Tensor | None, Tensor, Tensor], Tensor]
+"""Takes the clips to keep (None for all), then their newest tokens and which of these go on, each clips
+by group. Gives the hidden states that predict the next tokens."""
+
+
+def full_precision() -> torch.autocast:
+    """Feature extractors compute with torch on the CPU, and mixed precision must not reach them."""
+    return torch.autocast("cpu", enabled=False)
+
+
+class AutoregressivePolicy(Policy):
+    spare_tokens = 16
+    _bans: Tensor
+    _opening_bans: Tensor
+
+    def __init__(self, model: Any, processor: Any, language: str) -> None:
+        super().__init__(model, processor, language)
+        self._encodings = EncodingCache()
+
+    def _ban(self, anywhere: Sequence[int], at_the_start: Sequence[int] = ()) -> None:
+        bans = torch.zeros(self.model.config.get_text_config(decoder=True).vocab_size)
+        bans[list(anywhere)] = -torch.inf
+        self.register_buffer("_bans", bans, persistent=False)
+        self.register_buffer("_opening_bans", torch.tensor(at_the_start, dtype=torch.long), persistent=False)
+
+    @abstractmethod
+    def _encoder_modules(self) -> list[nn.Module]: ...
+
+    @abstractmethod
+    def _run_encoder(self, clips: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        """Each clip's frames by features."""
+
+    @abstractmethod
+    def _hidden_states(self, encoded: Sequence[Tensor], tokens: Tensor, mask: Tensor) -> Tensor:
+        """For every place in `mask`, the state that predicts its token."""
+
+    @abstractmethod
+    def _prefill(self, encoded: Sequence[Tensor]) -> tuple[Tensor, Advance]:
+        """Each clip's state that predicts its first token, and the way to go on."""
+
+    def forward(
+        self, clips: Sequence[np.ndarray], completions: Completions, output_hidden_states: bool = False
+    ) -> Scores:
+        tokens, mask = completions.tokens, completions.mask
+        hidden = self._hidden_states(self._encode(clips), tokens, mask)
+        is_distinct, twins = distinct_histories(tokens, mask)
+        states, positions, targets = hidden[is_distinct], is_distinct.nonzero()[:, -1], tokens[mask]
+        chosen = torch.zeros(len(targets), device=self.device)
+        at_once = len(states) if self.in_lockstep else _ROWS_AT_ONCE
+        for first in range(0, len(states), at_once):
+            rows = slice(first, first + at_once)
+            distributions = self._next_token_log_probs(states[rows], positions[rows], completions.temperature)
+            here = (twins >= rows.start) & (twins < rows.stop)
+            chosen[here] = distributions[twins[here] - first, targets[here]]
+        log_probs = chosen.new_zeros(mask.shape).masked_scatter(mask, chosen)
+        return Scores(log_probs, hidden if output_hidden_states else None)
+
+    @torch.no_grad()
+    def sample(
+        self, clips: Sequence[np.ndarray], group_size: int, temperature: float, seeds: Sequence[int]
+    ) -> Completions:
+        limits = torch.tensor(
+            [self.token_limit(len(clip) / SAMPLE_RATE) for clip in clips], device=self.device
+        )
+        shape = (len(clips), group_size, int(limits.max()))
+        tokens = torch.full(shape, self.end_token, device=self.device)
+        mask = torch.zeros(shape, dtype=torch.bool, device=self.device)
+        log_probs = torch.zeros(shape, device=self.device)
+        draws = uniform_draws(seeds, group_size, shape[-1]).to(self.device)
+
+        hidden, advance = self._prefill(self._encode(clips))
+        hidden = hidden[:, None].expand(-1, group_size, -1)
+        live_clips = torch.arange(len(clips), device=self.device)
+        writing = torch.ones(shape[:2], dtype=torch.bool, device=self.device)
+        for step in range(shape[-1]):
+            mask[..., step] = writing
+            is_distinct, twins = distinct_histories(tokens[..., : step + 1], mask[..., : step + 1], step)
+            states = hidden[is_distinct[live_clips, :, 0]]
+            positions = torch.full((len(states),), step, device=self.device)
+            distributions = self._next_token_log_probs(states, positions, temperature or 1.0)
+            if temperature:
+                chosen = draw_tokens(distributions, twins, draws[..., step][writing])
+            else:
+                chosen = distributions.argmax(dim=-1)[twins]
+            tokens[..., step][writing] = chosen
+            log_probs[..., step][writing] = distributions[twins, chosen]
+
+            writing &= (tokens[..., step] != self.end_token) & (step + 1 < limits[:, None])
+            still_live = writing[live_clips].any(dim=1)
+            if not still_live.any():
+                break
+            live_clips = live_clips[still_live]
+            kept = None if still_live.all() else still_live
+            hidden = advance(kept, tokens[live_clips, :, step], writing[live_clips])
+        used = slice(0, step + 1)
+        return Completions(tokens[..., used], mask[..., used], temperature or 1.0, log_probs[..., used])
+
+    def token_limit(self, seconds: float) -> int:
+        rate = _ENGLISH_TOKENS_A_SECOND if self.language == "en" else _OTHER_TOKENS_A_SECOND
+        return min(self.spare_tokens + int(rate * seconds), self.max_completion_tokens)
+
+    def _next_token_log_probs(self, hidden: Tensor, positions: Tensor, temperature: float | None) -> Tensor:
+        project = self.model.get_output_embeddings()
+        if temperature is None:
+            return project(hidden).float().log_softmax(dim=-1)
+        # The projection has no bias, so the temperature can divide its input, which is far smaller.
+        logits = project(hidden / temperature).float()
+        # DeepSpeed's hooks hand back a view, which may not be changed in place.
+        logits = logits + self._bans if self.in_lockstep else logits.add_(self._bans)
+        logits[(positions == 0).nonzero(), self._opening_bans] = -torch.inf
+        return logits.log_softmax(dim=-1)
+
+    def _encode(self, clips: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        extractor = self.processor.feature_extractor
+        if (longest := max(map(len, clips))) > extractor.n_samples:
+            raise InputError(
+                f"A clip of {longest / SAMPLE_RATE:.1f} s is past the {extractor.chunk_length} s window."
+            )
+        if self.revisits_clips and not self.in_lockstep and self._has_frozen_encoder():
+            return [encoding.to(self.device) for encoding in self._encodings.get(clips, self._run_encoder)]
+        return self._run_encoder(clips)
+
+    def _has_frozen_encoder(self) -> bool:
+        # Adapters count even while switched off, as they are for the reference policy.
+        parts = nn.ModuleList(self._encoder_modules())
+        has_adapter = any(isinstance(module, BaseTunerLayer) for module in parts.modules())
+        return not has_adapter and not any(weight.requires_grad for weight in parts.parameters())

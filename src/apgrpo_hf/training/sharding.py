@@ -1,0 +1,53 @@
+"""What DeepSpeed asks of a trainer that also samples."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+from accelerate import DistributedType, PartialState
+from torch import nn
+
+
+def is_deepspeed_launch() -> bool:
+    return os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
+
+
+def start_deepspeed_on_cpus(timeout: timedelta) -> None:
+    """accelerate allows DeepSpeed only beside a GPU, but DeepSpeed itself runs on CPUs over gloo."""
+    os.environ.setdefault("DS_ACCELERATOR", "cpu")
+    import deepspeed
+
+    PartialState(cpu=True, timeout=timeout).distributed_type = DistributedType.DEEPSPEED
+    deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+
+
+@contextmanager
+def whole_weights(model: nn.Module, *, to_change: bool = False) -> Iterator[None]:
+    """Under ZeRO-3, gather the weights, so that each process can work at its own pace. All must enter.
+
+    Fetching each layer for each token would be slow, and would hang as soon as one process ran out of text.
+    With `to_change`, what the first process writes into the trainable weights is kept.
+    """
+    sharded = [weight for weight in model.parameters() if hasattr(weight, "ds_id")]
+    if not sharded:
+        yield
+        return
+    from deepspeed.zero import GatheredParameters
+
+    if to_change:
+        with GatheredParameters([weight for weight in sharded if weight.requires_grad], modifier_rank=0):
+            yield
+        return
+    hooks = {module: (module._forward_pre_hooks, module._forward_hooks) for module in model.modules()}
+    with GatheredParameters(sharded), torch.no_grad():
+        try:
+            # DeepSpeed's hooks would shard each layer again as soon as it had run.
+            for module in hooks:
+                module._forward_pre_hooks, module._forward_hooks = OrderedDict(), OrderedDict()
+            yield
+        finally:
+            for module, (before, after) in hooks.items():
+                module._forward_pre_hooks, module._forward_hooks = before, after

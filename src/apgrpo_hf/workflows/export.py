@@ -1,0 +1,38 @@
+"""Merges an adapter into a plain checkpoint."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from transformers.utils import cached_file
+
+from apgrpo_hf import checkpoints
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.outputs import require_unused, write_json
+from apgrpo_hf.policies.loading import load_policy
+
+# Copied as they are: our Qwen processor lacks the image parts that its plain class asks for.
+_PROCESSOR_FILES = (
+    *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
+    *("chat_template.json", "chat_template.jinja", "normalizer.json"),
+)
+
+
+def export(model: str, output: Path) -> None:
+    require_unused(output, "empty it")
+    if not checkpoints.is_adapter(model):
+        raise InputError(f"{model} is a plain checkpoint already: it has no adapter to merge.")
+    policy = load_policy(model)
+    merged = policy.model.merge_and_unload(safe_merge=True)
+    if getattr(merged.generation_config, "is_multilingual", False):
+        # Otherwise Whisper guesses the language, and often guesses wrong for disordered speech.
+        merged.generation_config.update(language=policy.language, task="transcribe", forced_decoder_ids=None)
+    policy.tokenizer.save_pretrained(output)
+    for name in _PROCESSOR_FILES:
+        with suppress(OSError):
+            if found := cached_file(checkpoints.base_model(model), name):
+                shutil.copyfile(found, output / name)
+    write_json(output / checkpoints.SEEN_TAKES, sorted(policy.seen_takes))
+    if summary := checkpoints.run_summary(model):
+        write_json(output / checkpoints.RUN_SUMMARY, summary)
+    merged.save_pretrained(output)

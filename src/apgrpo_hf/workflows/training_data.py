@@ -1,0 +1,67 @@
+"""Chooses the clips that a run trains and validates on."""
+
+import logging
+from pathlib import Path
+
+from datasets import Dataset
+
+from apgrpo_hf.corpora.records import PSEUDO_SENTENCE
+from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, held_out_share
+from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.errors import InputError
+
+MIN_ANCHORS = 10
+_FEW_ANCHORED_CLIPS = 0.25
+logger = logging.getLogger(__name__)
+
+
+def training_splits(dataset: PreparedDataset, seed: int, wanted: str = "natural") -> tuple[Dataset, Dataset]:
+    """Training and validation clips. Without a validation split, some training takes are held out."""
+    clips = _of_kind(dataset, "train", wanted)
+    if "validation" in dataset.splits:
+        validation = _of_kind(dataset, "validation", wanted)
+    elif wanted != "natural":
+        raise InputError(
+            f"{dataset.folder} has no validation split, and its pseudo-sentences share their words."
+        )
+    else:
+        chosen = held_out_share(clips["take"], seed)
+        is_held_out = [take in chosen for take in clips["take"]]
+        validation = clips.select([index for index, held in enumerate(is_held_out) if held])
+        clips = clips.select([index for index, held in enumerate(is_held_out) if not held])
+        logger.info(
+            "%s has no validation split: holding out %d training clips.", dataset.folder, len(validation)
+        )
+    if len(clips) < MIN_TRAINING_CLIPS:
+        raise InputError(
+            f"{dataset.folder} has too few clips to train on: {len(clips)} of {MIN_TRAINING_CLIPS}."
+        )
+    return clips, validation
+
+
+def _of_kind(dataset: PreparedDataset, split: str, wanted: str) -> Dataset:
+    clips = dataset.split(split, ("id", "take", "audio", "kind"))
+    if wanted == "all":
+        return clips
+    rows = [i for i, kind in enumerate(clips["kind"]) if (kind == PSEUDO_SENTENCE) == (wanted != "natural")]
+    if not rows:
+        raise InputError(
+            f"{dataset.folder} ({split}) has no pseudo-sentences. Prepare it with --pseudo-sentences, "
+            "or train with --clips natural."
+        )
+    return clips.select(rows)
+
+
+def check_anchors(counts: list[int], folder: Path) -> None:
+    anchored = sum(count > 0 for count in counts)
+    found = f"{sum(counts)} anchors, in {anchored} of {len(counts)} training clips"
+    # Not a refusal: severe speech has few anchors, and the other terms of the reward still apply.
+    if sum(counts) < MIN_ANCHORS or anchored < _FEW_ANCHORED_CLIPS * len(counts):
+        logger.warning(
+            "%s has too few anchors to learn much from: %s. The evidence models are unsure of this speech, "
+            "so try a larger anchor model, or transcribe some clips.",
+            folder,
+            found,
+        )
+    else:
+        logger.info("Found %s.", found)

@@ -1,0 +1,91 @@
+import re
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from peft import PeftModel
+from plain import request_inputs
+from stored import read_json
+from transformers import AudioFlamingo3ForConditionalGeneration, Qwen2_5OmniThinkerForConditionalGeneration
+
+from apgrpo_hf import load_policy, train
+
+CLASSES = {
+    "qwen": Qwen2_5OmniThinkerForConditionalGeneration,
+    "flamingo": AudioFlamingo3ForConditionalGeneration,
+}
+PITCHES = {"low": 250, "top": 3000}
+
+
+def hum(word, seed):
+    """Only the pitch tells the word: lengths and loudness are random."""
+    generator = np.random.default_rng(seed)
+    time = np.arange(generator.integers(5000, 9000)) / 16_000
+    tone = np.sin(2 * np.pi * PITCHES[word] * generator.uniform(0.9, 1.1) * time)
+    return (generator.uniform(0.2, 0.5) * tone + generator.normal(0, 0.003, len(time))).astype(np.float32)
+
+
+@pytest.mark.parametrize("family", CLASSES)
+def test_sft_then_grpo_learn_a_task_that_needs_listening(
+    apgrpo, family, request, tmp_path, monkeypatch, capsys
+):
+    base = request.getfixturevalue(family)
+    monkeypatch.chdir(tmp_path)
+    for index, split in enumerate(["train"] * 16 + ["validation"] * 6 + ["test"] * 8):
+        word, path = list(PITCHES)[index % 2], tmp_path / "in" / split / f"{index}.wav"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, hum(word, index), 16_000)
+        path.with_suffix(".txt").write_text(word)
+    apgrpo("prepare", "folder", "in", "data", "--no-evidence")
+    # SFT learns the two words, but from labels that ignore the sound. Only GRPO can tie them to it.
+    for index in range(16):
+        (tmp_path / f"in/train/{index}.txt").write_text(list(PITCHES)[index // 2 % 2])
+    apgrpo("prepare", "folder", "in", "deaf", "--no-evidence")
+
+    def run(recipe, model, data, steps, *extra):
+        keys = {"model_name_or_path": model, "dataset_name": data, "output_dir": recipe, "max_steps": steps}
+        keys |= {
+            "lora_target_modules": "all",
+            "eval_strategy": "no",
+            "save_strategy": "no",
+            "per_device_train_batch_size": 16,
+        }
+        assert (
+            train.main(
+                ["--config", f"whisper-tiny/{recipe}", *(f"--{k}={v}" for k, v in keys.items()), *extra]
+            )
+            == 0
+        )
+        apgrpo("evaluate", recipe, "data", f"{recipe}-result")
+        return read_json(tmp_path / f"{recipe}-result/metrics.json")["wer"]
+
+    assert 0.25 <= run("sft", base, "deaf", 25, "--learning_rate=0.01") <= 0.75
+    settings = [
+        "--learning_rate=0.004",
+        "--reward_funcs=wer",
+        "--beta=0.001",
+        "--gradient_accumulation_steps=1",
+        "--temperature=1",
+    ]
+    assert run("apgrpo", "sft", "data", 25, *settings) == 0
+
+    model, policy = (
+        PeftModel.from_pretrained(CLASSES[family].from_pretrained(base), "apgrpo"),
+        load_policy(base),
+    )
+    apgrpo("export", "apgrpo", "plain")
+    for word in PITCHES:
+        inputs = request_inputs(policy, [hum(word, 99)])
+        with torch.no_grad():
+            tokens = model.generate(**inputs, max_new_tokens=6, eos_token_id=policy.end_token)
+        assert (
+            policy.tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+            == word
+        )
+        soundfile.write("recording.wav", hum(word, 99), 16_000)
+        assert apgrpo("transcribe", "apgrpo", "recording.wav").out == f"{word}\n"
+    assert apgrpo("transcribe", "plain", "recording.wav").out == "top\n"
+    example = re.search(r"```python\n(.*?)```", (tmp_path / "apgrpo/README.md").read_text(), re.DOTALL)[1]
+    exec(example.replace("path/to/this/folder", "apgrpo"), {})
+    assert capsys.readouterr().out == "top\n"
