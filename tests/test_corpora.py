@@ -91,6 +91,11 @@ def test_text_files_and_strays(tmp_path):
     assert sorted(Path(entry["file"]).name for entry in problems.entries) == ["c.txt", "d.m4a"]
 
 
+def test_a_take_column_that_counts_attempts_is_refused(tmp_path):
+    with pytest.raises(InputError, match="same `take`"):
+        read_folder(tmp_path, {"metadata.csv": "file_name,text,take\na.wav,tea,1\nsub/b.flac,milk,1\n"})
+
+
 def test_two_transcripts_for_one_clip_are_refused(tmp_path):
     with pytest.raises(InputError, match="different transcripts"):
         read_folder(tmp_path, {"metadata.csv": CLEAN, "a.txt": "Coffee"})

@@ -50,13 +50,18 @@ def test_shared_encoding_gives_the_plain_values_and_gradients(backbone, targets,
     assert all(gradient.any() for gradient in expected.values())
 
 
-@pytest.mark.parametrize(("targets", "encodings"), [("all", [3, 3]), ("decoder", [3])])
-def test_a_clip_is_encoded_once_for_its_group(whisper, targets, encodings):
+@pytest.mark.parametrize(
+    ("targets", "scored_next", "encodings"),
+    [("all", False, [3, 3]), ("all", True, [3]), ("decoder", False, [3])],
+)
+def test_a_clip_is_encoded_once_for_its_group(whisper, targets, scored_next, encodings):
     policy, encoded, projected = adapted(whisper, targets), [], []
     policy.model.get_encoder().register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0])))
     keys = policy.model.get_decoder().layers[0].encoder_attn.k_proj
     keys.register_forward_hook(lambda _, inputs, __: projected.append(len(inputs[0])))
-    scores = policy(CLIPS, policy.sample(CLIPS, 8, 1.0, SEEDS), output_hidden_states=True)
+    scores = policy(
+        CLIPS, policy.sample(CLIPS, 8, 1.0, SEEDS, scored_next=scored_next), output_hidden_states=True
+    )
     assert encoded == encodings and projected == [3, 3]
     assert scores.hidden_states.shape == (*scores.log_probs.shape, 16)
 

@@ -17,6 +17,7 @@ from apgrpo_hf.metrics.anchors import Anchor, AnchorRule
 from apgrpo_hf.rewards import load_rewards
 from apgrpo_hf.rewards.durations import Durations
 from apgrpo_hf.rewards.sounds import confusion_by_place
+from apgrpo_hf.rewards.spans import ClipEvidence, cut_into_spans
 
 TRUTH = "please bring the water to my garden window"
 CLEAR = ("please", "water", "window")
@@ -160,7 +161,18 @@ def test_published_reward_worked_out_by_hand(clip):
 
     spans = span("bring the", "ring a"), span("to my garden window", "to me")
     expected = math.log(0.05 + 0.95 * 2 / 3) + np.mean(spans)
-    assert clip.score("published", ["please ring a water to me"]) == pytest.approx([expected], rel=1e-4)
+    assert clip.score("published", ["please ring a water to me"], durations="none") == pytest.approx(
+        [expected], rel=1e-4
+    )
+
+
+def test_with_durations_both_sides_of_a_span_last_as_long_as_the_speech(clip):
+    (reward,) = load_rewards(["published"], clip.dataset)
+    row, sounds = clip.row, reward._sounds
+    evidence = ClipEvidence(row["anchors"], row["ppg"], row["duration"], "ann", reward.rule, sounds)
+    frames, steps = cut_into_spans(TRUTH, evidence, reward.rule, sounds).spans[1].costs.shape
+    units = len(clip.alphabet.spell("bring") + clip.alphabet.spell("the"))
+    assert frames >= 3 * units and steps == pytest.approx(frames, rel=0.2)
 
 
 def test_published_reward_has_its_known_hole(clip):

@@ -68,6 +68,12 @@ def test_text_reaches_only_a_reward_that_names_it(grpo):
     assert all(seen["supervised"])
 
 
+def test_a_tracker_gets_the_figures_when_asked(grpo, tmp_path):
+    grpo(one_step.Vowels(), report_to="tensorboard", max_steps=1).train()
+    (events,) = tmp_path.glob("run/runs/*/events*")
+    assert b"train/mu" in events.read_bytes() and b"eval/reward" in events.read_bytes()
+
+
 def test_a_nan_reward_stops_the_run(grpo):
     with pytest.raises(InputError, match="NaN or infinity for the clip clip"):
         grpo(lambda completions: [float("nan")] * len(completions)).train()

@@ -32,7 +32,7 @@ WORDS = ["the", "kettle", "is", "boiling", "please", "bring", "water", "garden",
 CONTROL = ["<|startoftranscript|>", "<|en|>", "<|de|>", "<|translate|>", "<|transcribe|>", "<|notimestamps|>"]
 
 
-def make_whisper(folder, seed=0):
+def make_whisper(folder, seed=0, window=4):
     vocab = {symbol: index for index, symbol in enumerate(sorted(ByteLevel.alphabet()))}
     vocab["<|endoftext|>"] = end = len(vocab)
     tokenizer = WhisperTokenizer(vocab=vocab, merges=[])
@@ -43,7 +43,7 @@ def make_whisper(folder, seed=0):
     config = WhisperConfig(
         vocab_size=len(tokenizer),
         d_model=16,
-        max_source_positions=200,
+        max_source_positions=50 * window,
         max_target_positions=64,
         init_std=0.3,
         begin_suppress_tokens=None,
@@ -67,7 +67,7 @@ def make_whisper(folder, seed=0):
         **ids,
     )
     model.save_pretrained(folder)
-    WhisperProcessor(WhisperFeatureExtractor(chunk_length=4), tokenizer).save_pretrained(folder)
+    WhisperProcessor(WhisperFeatureExtractor(chunk_length=window), tokenizer).save_pretrained(folder)
     return str(folder)
 
 

@@ -106,14 +106,16 @@ def uaspeech(root, *, old=False):
     return write(root, files | broken | {"doc/speaker_wordlist.xls": saved.getvalue()})
 
 
-SEGMENTATION = '"","speaker","begin","end"\n"1","INV",0,600\n"2","PAR",500,1500\n"3","INV",1500,2000\n'
+SEGMENTATION = (
+    '"","speaker","begin","end"\n"1","INV",0,600\n"2","PAR",500,1500\n"3","INV",1500,2000\n'
     '"4","PAR",2000,2900\n'
+)
 
 
 def adresso(root):
     files = {
         "diagnosis/train/adresso-train-mmse-scores.csv": '"","adressfname","mmse","dx"\n'
- '"1","adrso001",18,"ad"\n"2","adrso007",NA,"cn"\n'
+        '"1","adrso001",18,"ad"\n"2","adrso007",NA,"cn"\n'
     }
     people = [
         *(f"train/%s/ad/adrso00{n}" for n in range(1, 7)),

@@ -45,7 +45,7 @@ def read(source: Path, problems: Problems) -> list[Record]:
         records.append(
             Record(
                 id=clip_id(path, source),
-                take=row.get("take") or clip_id(path, source),
+                take=f"{row.get('speaker', '')}/take {row['take']}" if row.get("take") else clip_id(path, source),
                 speaker=row.get("speaker") or "unknown",
                 path=path,
                 text=row.get("text") or text or row.get("text", text),
@@ -58,7 +58,20 @@ def read(source: Path, problems: Problems) -> list[Record]:
                 companions=tuple(filter(None, (table, beside.get(path)))),
             )
         )
+    _require_one_text_a_take(records)
     return records
+
+
+def _require_one_text_a_take(records: list[Record]) -> None:
+    """A `take` column that counts attempts would tie unrelated recordings together."""
+    first_of: dict[str, Record] = {}
+    for record in filter(lambda record: record.text, records):
+        first = first_of.setdefault(record.take, record)
+        if str(first.text).split() != str(record.text).split():
+            raise InputError(
+                f"{first.path} and {record.path} have the same `take` in the metadata, but other transcripts. "
+                "A take is one act of speaking: rename the column if it means something else."
+            )
 
 
 def _fold(path: Path) -> str:

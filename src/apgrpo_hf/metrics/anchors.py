@@ -101,16 +101,19 @@ def gate(anchors: Sequence[Anchor], matches: Sequence[Match]) -> float:
     return GATE_FLOOR + (1 - GATE_FLOOR) * sum(match.anchor.confidence for match in matches) / total
 
 
+def as_heard(entries: Sequence[str | Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """A bare word becomes an entry of an `anchors` column that is beyond doubt."""
+    sure = {"start": 0.0, "end": 0.0, "asr_confidence": 1.0, "ctc_confidence": 1.0}
+    return [{"word": entry, **sure} if isinstance(entry, str) else entry for entry in entries]
+
+
 def anchor_coverage(
     predictions: Sequence[str], references: Sequence[Sequence[str | Mapping[str, Any]]], language: str = "en"
 ) -> dict[str, float]:
     """`references` holds each clip's anchor words, or its `anchors` column. Only clips with some count."""
     rule, gates, found, total = AnchorRule(language), [], 0, 0
     for prediction, entries in zip(predictions, references, strict=True):
-        words = spoken_words(" ".join(entry for entry in entries if isinstance(entry, str)), language)
-        anchors = [Anchor(word, 0, 0, 1) for word in words]
-        anchors += rule.select([entry for entry in entries if not isinstance(entry, str)])
-        if anchors:
+        if anchors := rule.select(as_heard(entries)):
             matches = rule.match(anchors, spoken_words(prediction, language))
             gates.append(gate(anchors, matches))
             found, total = found + len(matches), total + len(anchors)

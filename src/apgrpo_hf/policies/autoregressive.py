@@ -39,6 +39,7 @@ class AutoregressivePolicy(Policy):
     def __init__(self, model: Any, processor: Any, language: str) -> None:
         super().__init__(model, processor, language)
         self._encodings = EncodingCache()
+        self._for_the_scorer: tuple[Sequence[np.ndarray], Sequence[Tensor]] | None = None
 
     def _ban(self, anywhere: Sequence[int], at_the_start: Sequence[int] = ()) -> None:
         bans = torch.zeros(self.model.config.get_text_config(decoder=True).vocab_size)
@@ -65,7 +66,7 @@ class AutoregressivePolicy(Policy):
         self, clips: Sequence[np.ndarray], completions: Completions, output_hidden_states: bool = False
     ) -> Scores:
         tokens, mask = completions.tokens, completions.mask
-        hidden = self._hidden_states(self._encode(clips), tokens, mask)
+        hidden = self._hidden_states(self._take_encoding(clips) or self._encode(clips), tokens, mask)
         is_distinct, twins = distinct_histories(tokens, mask)
         states, positions, targets = hidden[is_distinct], is_distinct.nonzero()[:, -1], tokens[mask]
         chosen = torch.zeros(len(targets), device=self.device)
@@ -80,7 +81,13 @@ class AutoregressivePolicy(Policy):
 
     @torch.no_grad()
     def sample(
-        self, clips: Sequence[np.ndarray], group_size: int, temperature: float, seeds: Sequence[int]
+        self,
+        clips: Sequence[np.ndarray],
+        group_size: int,
+        temperature: float,
+        seeds: Sequence[int],
+        *,
+        scored_next: bool = False,
     ) -> Completions:
         limits = torch.tensor(
             [self.token_limit(len(clip) / SAMPLE_RATE) for clip in clips], device=self.device
@@ -91,7 +98,12 @@ class AutoregressivePolicy(Policy):
         log_probs = torch.zeros(shape, device=self.device)
         draws = uniform_draws(seeds, group_size, shape[-1]).to(self.device)
 
-        hidden, advance = self._prefill(self._encode(clips))
+        keeps_graph = scored_next and not self.in_lockstep
+        with torch.set_grad_enabled(keeps_graph):
+            encoded = self._encode(clips)
+        if keeps_graph:
+            self._for_the_scorer = (clips, encoded)
+        hidden, advance = self._prefill(encoded)
         hidden = hidden[:, None].expand(-1, group_size, -1)
         live_clips = torch.arange(len(clips), device=self.device)
         writing = torch.ones(shape[:2], dtype=torch.bool, device=self.device)
@@ -142,6 +154,13 @@ class AutoregressivePolicy(Policy):
         if self.revisits_clips and not self.in_lockstep and self._has_frozen_encoder():
             return [encoding.to(self.device) for encoding in self._encodings.get(clips, self._run_encoder)]
         return self._run_encoder(clips)
+
+    def _take_encoding(self, clips: Sequence[np.ndarray]) -> Sequence[Tensor] | None:
+        """The sampler's, for the pass with gradients. The reference's pass has none, and other weights."""
+        if self._for_the_scorer is None or not torch.is_grad_enabled():
+            return None
+        (sampled, encoded), self._for_the_scorer = self._for_the_scorer, None
+        return encoded if list(map(id, sampled)) == list(map(id, clips)) else None
 
     def _has_frozen_encoder(self) -> bool:
         # Adapters count even while switched off, as they are for the reference policy.

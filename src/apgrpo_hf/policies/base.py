@@ -46,7 +46,7 @@ class Policy(nn.Module, ABC):
     """A model with its processor. Clips are 16 kHz waveforms, and any prompt is the family's business.
 
     Whatever a group can share (an encoder's output, a prompt's keys and values) is shared inside `sample`
-    and `forward`, so a distributed wrapper sees all the work behind a gradient.
+    and `forward`.
     """
 
     model_class: ClassVar[Any]
@@ -81,9 +81,19 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def sample(
-        self, clips: Sequence[np.ndarray], group_size: int, temperature: float, seeds: Sequence[int]
+        self,
+        clips: Sequence[np.ndarray],
+        group_size: int,
+        temperature: float,
+        seeds: Sequence[int],
+        *,
+        scored_next: bool = False,
     ) -> Completions:
-        """Draw a group for each clip, from that clip's seed alone. Temperature 0 is greedy."""
+        """Draw a group for each clip, from that clip's seed alone. Temperature 0 is greedy.
+
+        `scored_next` promises that the next `forward` with gradients is for these clips and these weights,
+        so that it can go on from the sampler's encoding.
+        """
 
     @abstractmethod
     def forward(

@@ -63,8 +63,10 @@ class SpeechGRPOTrainer(SpeechTrainer):
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
         self._record("mu", self.multiplier.value)
         self._record("beta", beta := self.kl_weight.value)
+        self.policy.train()
         with whole_weights(self.policy):
-            inputs = [self._roll_out(batch) | {"beta": beta} for batch in batches]
+            # Keeping more than the first batch's encoder graph would undo what accumulation saves in memory.
+            inputs = [self._roll_out(batch, batch is batches[0]) | {"beta": beta} for batch in batches]
         coverage = np.concatenate([each["coverage"].ravel() for each in inputs])
         total, count, kl, sequences = self._sum_over_processes(
             np.nansum(coverage),
@@ -79,12 +81,12 @@ class SpeechGRPOTrainer(SpeechTrainer):
         return inputs
 
     @torch.no_grad()
-    def _roll_out(self, batch: Batch) -> dict[str, Any]:
+    def _roll_out(self, batch: Batch, scored_next: bool) -> dict[str, Any]:
         seeds = [self._seed(row["id"]) for row in batch.rows]
         reference, kl = None, 0.0
         with self.accelerator.autocast():
             completions = self.policy.sample(
-                batch.clips, self.args.num_generations, self.args.temperature, seeds
+                batch.clips, self.args.num_generations, self.args.temperature, seeds, scored_next=scored_next
             )
             if self.args.beta:
                 with self.policy.as_reference():

@@ -26,7 +26,8 @@ def export(model: str, output: Path) -> None:
     merged = policy.model.merge_and_unload(safe_merge=True)
     if getattr(merged.generation_config, "is_multilingual", False):
         # Otherwise Whisper guesses the language, and often guesses wrong for disordered speech.
-        merged.generation_config.update(language=policy.language, task="transcribe", forced_decoder_ids=None)
+        settings = merged.generation_config
+        settings.language, settings.task, settings.forced_decoder_ids = policy.language, "transcribe", None
     policy.tokenizer.save_pretrained(output)
     for name in _PROCESSOR_FILES:
         with suppress(OSError):
