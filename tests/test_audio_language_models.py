@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import soundfile
 import torch
 from peft import PeftModel
 from plain import request_inputs
+from safetensors.torch import load_file, save_file
 from stored import read_json
 from transformers import AudioFlamingo3ForConditionalGeneration, Qwen2_5OmniThinkerForConditionalGeneration
 
@@ -15,33 +17,39 @@ CLASSES = {
     "qwen": Qwen2_5OmniThinkerForConditionalGeneration,
     "flamingo": AudioFlamingo3ForConditionalGeneration,
 }
-PITCHES = {"low": 250, "top": 3000}
+PITCHES = {"low": (50, 1500), "top": (2000, 7500)}
 
 
 def hum(word, seed):
     """Only the pitch tells the word: lengths and loudness are random."""
     generator = np.random.default_rng(seed)
-    time = np.arange(generator.integers(5000, 9000)) / 16_000
-    tone = np.sin(2 * np.pi * PITCHES[word] * generator.uniform(0.9, 1.1) * time)
-    return (generator.uniform(0.2, 0.5) * tone + generator.normal(0, 0.003, len(time))).astype(np.float32)
+    time = np.arange(generator.integers(12_000, 16_000)) / 16_000
+    tones = np.sin(2 * np.pi * generator.uniform(*PITCHES[word], (200, 1)) * time).mean(axis=0)
+    return (generator.uniform(0.4, 0.9) * tones).astype(np.float32)
 
 
 @pytest.mark.parametrize("family", CLASSES)
 def test_sft_then_grpo_learn_a_task_that_needs_listening(
     apgrpo, family, request, tmp_path, monkeypatch, capsys
 ):
-    base = request.getfixturevalue(family)
+    # LoRA leaves the output layer as it is, and the stand-in's is too weak ever to be sure of a token.
+    base = str(shutil.copytree(request.getfixturevalue(family), tmp_path / "base"))
+    weights = load_file(f"{base}/model.safetensors")
+    weights |= {name: 4 * weight for name, weight in weights.items() if "lm_head" in name}
+    save_file(weights, f"{base}/model.safetensors", {"format": "pt"})
     monkeypatch.chdir(tmp_path)
-    for index, split in enumerate(["train"] * 16 + ["validation"] * 6 + ["test"] * 8):
+    for index, split in enumerate(["train"] * 8 + ["validation"] * 6 + ["test"] * 8):
         word, path = list(PITCHES)[index % 2], tmp_path / "in" / split / f"{index}.wav"
         path.parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(path, hum(word, index), 16_000)
         path.with_suffix(".txt").write_text(word)
     apgrpo("prepare", "folder", "in", "data", "--no-evidence")
-    # SFT learns the two words, but from labels that ignore the sound. Only GRPO can tie them to it.
-    for index in range(16):
-        (tmp_path / f"in/train/{index}.txt").write_text(list(PITCHES)[index // 2 % 2])
-    apgrpo("prepare", "folder", "in", "deaf", "--no-evidence")
+    # SFT sees each clip three times, twice labelled "low". It learns to tell them apart, yet always says
+    # "low". GRPO, rewarded with the true word, has to finish the job.
+    for path in sorted(tmp_path.glob("in/train/*.wav")):
+        for copy in (path.with_stem(f"{path.stem}a"), path.with_stem(f"{path.stem}b")):
+            shutil.copy(path, copy).with_suffix(".txt").write_text("low")
+    apgrpo("prepare", "folder", "in", "biased", "--no-evidence")
 
     def run(recipe, model, data, steps, *extra):
         keys = {"model_name_or_path": model, "dataset_name": data, "output_dir": recipe, "max_steps": steps}
@@ -49,7 +57,7 @@ def test_sft_then_grpo_learn_a_task_that_needs_listening(
             "lora_target_modules": "all",
             "eval_strategy": "no",
             "save_strategy": "no",
-            "per_device_train_batch_size": 16,
+            "per_device_train_batch_size": 24,
         }
         assert (
             train.main(
@@ -60,9 +68,9 @@ def test_sft_then_grpo_learn_a_task_that_needs_listening(
         apgrpo("evaluate", recipe, "data", f"{recipe}-result")
         return read_json(tmp_path / f"{recipe}-result/metrics.json")["wer"]
 
-    assert 0.25 <= run("sft", base, "deaf", 25, "--learning_rate=0.01") <= 0.75
+    assert run("sft", base, "biased", 30, "--learning_rate=0.01") == 0.5
     settings = [
-        "--learning_rate=0.004",
+        "--learning_rate=0.002",
         "--reward_funcs=wer",
         "--beta=0.001",
         "--gradient_accumulation_steps=1",

@@ -8,6 +8,7 @@ import soundfile
 import tiny
 import trees
 from huggingface_hub import ModelCard, constants, hf_api
+from huggingface_hub.utils import httpx
 from loopback_hub import TOKEN, Hub
 from stored import read_json
 from transformers import pipeline
@@ -34,6 +35,15 @@ def hub(whisper, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None)
+    send = httpx.Client.send
+
+    def send_only_to_the_stand_in(client, request, **options):
+        if not str(request.url).startswith(server.url):
+            pytest.fail(f"A request for {request.url} would have left the test.")
+        return send(client, request, **options)
+
+    monkeypatch.setattr(httpx.Client, "send", send_only_to_the_stand_in)
     yield server
     server.shutdown()
     server.server_close()

@@ -82,7 +82,8 @@ def _participant_turns(table: Path) -> list[Span]:
         return []
     if "speaker" not in map(_SEGMENTATION.name, header):
         raise InputError(f"{table}: no `speaker` column.")
-    own, others = [], []
+    own: list[Span] = []
+    others: list[Span] = []
     for place, row in rows:
         begin, end = (number(row, column, place) / 1000 for column in ("begin", "end"))
         if end < begin:

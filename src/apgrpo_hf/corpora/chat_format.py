@@ -36,9 +36,7 @@ class Transcript:
         except ValueError as error:
             raise InputError(f"{path}: not valid CHAT ({error}).") from error
         self._utterances = [each for each in chat.utterances() if each.participant]
-        codes = sorted(
-            {each.participant for each in self._utterances if _PARTICIPANT.fullmatch(each.participant)}
-        )
+        codes = sorted(filter(_PARTICIPANT.fullmatch, {str(each.participant) for each in self._utterances}))
         self._code = "PAR" if "PAR" in codes else codes[0] if len(codes) == 1 else None
         if self._code is None and codes:
             raise InputError(

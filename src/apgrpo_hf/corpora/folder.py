@@ -45,7 +45,9 @@ def read(source: Path, problems: Problems) -> list[Record]:
         records.append(
             Record(
                 id=clip_id(path, source),
-                take=f"{row.get('speaker', '')}/take {row['take']}" if row.get("take") else clip_id(path, source),
+                take=f"{row.get('speaker', '')}/take {row['take']}"
+                if row.get("take")
+                else clip_id(path, source),
                 speaker=row.get("speaker") or "unknown",
                 path=path,
                 text=row.get("text") or text or row.get("text", text),
@@ -69,7 +71,7 @@ def _require_one_text_a_take(records: list[Record]) -> None:
         first = first_of.setdefault(record.take, record)
         if str(first.text).split() != str(record.text).split():
             raise InputError(
-                f"{first.path} and {record.path} have the same `take` in the metadata, but other transcripts. "
+                f"{first.path} and {record.path} have the same `take`, but other transcripts. "
                 "A take is one act of speaking: rename the column if it means something else."
             )
 

@@ -58,7 +58,7 @@ class Screening:
         for record in records:
             by_file[record.path].append(record)
         for path, own in tqdm(by_file.items(), desc="Checking audio", unit="file", disable=None):
-            with SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._scratch) as scratch:
+            with SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._scratch)) as scratch:
                 try:
                     decoded = audio.Decoded(path, scratch)
                 except audio.BadAudio as error:

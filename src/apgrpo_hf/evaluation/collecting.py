@@ -30,7 +30,8 @@ def read_metrics(folder: Path) -> dict[str, Any]:
 def pool_folds(folders: Sequence[Path]) -> Comparison:
     """One comparison over every fold's clips. Each clip keeps the texts of its own fold's models."""
     folds = [_Fold(folder) for folder in folders]
-    first, origin_of = folds[0], {}
+    first = folds[0]
+    origin_of: dict[str, _Fold] = {}
     for fold in folds:
         if fold.setting != first.setting:
             raise InputError(

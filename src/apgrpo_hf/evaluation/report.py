@@ -35,7 +35,7 @@ def write_results(
         clip_lists=figures.chosen_clips(comparison),
         diff=lambda reference, text: figures.word_diff(comparison.words(reference), comparison.words(text)),
         timeline=lambda row: figures.timeline(row, metrics["language"]),
-        audio=flac_of and (lambda row: b64encode(flac_of(row["id"])).decode()),
+        audio=(lambda row: b64encode(flac_of(row["id"])).decode()) if flac_of else None,
     )
     write_json_lines(output / PREDICTIONS, comparison.rows)
     write_text(output / REPORT, page)

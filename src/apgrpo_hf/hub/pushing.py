@@ -91,7 +91,7 @@ def dataset_parcel(folder: Path, *, public: bool) -> Parcel:
     if public and manifest.corpus != "folder":
         raise InputError(f"{folder} is made from {manifest.corpus}, which may not be passed on in public.")
     if source := manifest.evidence:
-        models = {
+        models: dict[str, Any] = {
             "anchor_model": public_name(source.anchor_model),
             "ctc_model": public_name(source.ctc_model),
         }
@@ -100,7 +100,11 @@ def dataset_parcel(folder: Path, *, public: bool) -> Parcel:
         }
         manifest = replace(manifest, evidence=replace(source, whisperx=whisperx, **models))
     shards = {path.relative_to(folder).as_posix(): path for path in sorted(folder.glob(SHARDS))}
-    files = {CARD: dataset_card(manifest).encode(), MANIFEST: _json(asdict(manifest)), **shards}
+    files: dict[str, Path | bytes] = {
+        CARD: dataset_card(manifest).encode(),
+        MANIFEST: _json(asdict(manifest)),
+        **shards,
+    }
     return Parcel("dataset", files, SHARDS)
 
 
@@ -127,13 +131,11 @@ def check_access(destination: Destination, repo_type: str = "model") -> None:
 def send(parcel: Parcel, destination: Destination) -> str:
     """Gives the repository's address."""
     check_access(destination, parcel.repo_type)
-    api, repo = (
-        HfApi(token=require_token(destination)),
-        {"repo_id": destination.repo_id, "repo_type": parcel.repo_type},
-    )
+    api = HfApi(token=require_token(destination))
+    repo: dict[str, Any] = {"repo_id": destination.repo_id, "repo_type": parcel.repo_type}
     with _explained(destination):
-        kind = {"space_sdk": "gradio"} if parcel.repo_type == "space" else {}
-        address = api.create_repo(**repo, private=not destination.public, exist_ok=True, **kind)
+        sdk = "gradio" if parcel.repo_type == "space" else None
+        address = api.create_repo(**repo, private=not destination.public, exist_ok=True, space_sdk=sdk)
         # `private` does nothing to a repository that exists.
         info = _require_visibility(api, destination, parcel.repo_type)
         if destination.public and info.private:
@@ -146,7 +148,7 @@ def send(parcel: Parcel, destination: Destination) -> str:
             for name in present
             if parcel.replaces and Path(name).match(parcel.replaces) and name not in parcel.files
         ]
-        operations = [
+        operations: list[Any] = [
             *(CommitOperationAdd(*file) for file in parcel.files.items()),
             *map(CommitOperationDelete, stale),
         ]

@@ -194,7 +194,15 @@ class Policy(nn.Module, ABC):
             raise InputError(f"LoRA cannot be added: {error}") from error
 
     def save_adapter(self, folder: Path) -> None:
-        self.model.save_pretrained(folder, selected_adapters=[_TRAINED], save_embedding_layers=False)
+        # DeepSpeed trains a bfloat16 copy, and an adapter's file should not depend on the launch.
+        weights = {
+            name: weight.detach().float()
+            for name, weight in self.model.named_parameters()
+            if f".{_TRAINED}" in name
+        }
+        self.model.save_pretrained(
+            folder, selected_adapters=[_TRAINED], save_embedding_layers=False, state_dict=weights
+        )
 
     def load_adapter_weights(self, path: Path) -> None:
         set_peft_model_state_dict(self.model, load_file(path), _TRAINED)

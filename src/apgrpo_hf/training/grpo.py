@@ -66,7 +66,7 @@ class SpeechGRPOTrainer(SpeechTrainer):
         self.policy.train()
         with whole_weights(self.policy):
             # Keeping more than the first batch's encoder graph would undo what accumulation saves in memory.
-            inputs = [self._roll_out(batch, batch is batches[0]) | {"beta": beta} for batch in batches]
+            inputs = [self._roll_out(batch, beta, batch is batches[0]) for batch in batches]
         coverage = np.concatenate([each["coverage"].ravel() for each in inputs])
         total, count, kl, sequences = self._sum_over_processes(
             np.nansum(coverage),
@@ -81,7 +81,7 @@ class SpeechGRPOTrainer(SpeechTrainer):
         return inputs
 
     @torch.no_grad()
-    def _roll_out(self, batch: Batch, scored_next: bool) -> dict[str, Any]:
+    def _roll_out(self, batch: Batch, beta: float, scored_next: bool) -> dict[str, Any]:
         seeds = [self._seed(row["id"]) for row in batch.rows]
         reference, kl = None, 0.0
         with self.accelerator.autocast():
@@ -110,6 +110,7 @@ class SpeechGRPOTrainer(SpeechTrainer):
             "advantages": torch.tensor(advantages, dtype=torch.float32),
             "reference_log_probs": reference,
             "kl": kl,
+            "beta": beta,
         }
 
     def _seed(self, clip_id: str) -> int:

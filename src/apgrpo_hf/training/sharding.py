@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import torch
 from accelerate import DistributedType, PartialState
+from accelerate.state import AcceleratorState
 from torch import nn
 
 
@@ -20,6 +21,8 @@ def start_deepspeed_on_cpus(timeout: timedelta) -> None:
     os.environ.setdefault("DS_ACCELERATOR", "cpu")
     import deepspeed
 
+    # As TrainingArguments does, so that one process can train twice.
+    AcceleratorState._reset_state()
     PartialState(cpu=True, timeout=timeout).distributed_type = DistributedType.DEEPSPEED
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
 
@@ -35,14 +38,14 @@ def whole_weights(model: nn.Module, *, to_change: bool = False) -> Iterator[None
     if not sharded:
         yield
         return
-    from deepspeed.zero import GatheredParameters
+    from deepspeed import zero
 
     if to_change:
-        with GatheredParameters([weight for weight in sharded if weight.requires_grad], modifier_rank=0):
+        with zero.GatheredParameters([weight for weight in sharded if weight.requires_grad], modifier_rank=0):
             yield
         return
     hooks = {module: (module._forward_pre_hooks, module._forward_hooks) for module in model.modules()}
-    with GatheredParameters(sharded), torch.no_grad():
+    with zero.GatheredParameters(sharded), torch.no_grad():
         try:
             # DeepSpeed's hooks would shard each layer again as soon as it had run.
             for module in hooks:

@@ -96,7 +96,7 @@ def _memory(policy: Policy, args: Any, stage: int, group: int, seconds: float) -
             for name, each in part.named_modules()
             if isinstance(each, torch.nn.Linear) and "lora_" not in name
         ]
-        features = sum(each.in_features + each.out_features for each in linear)
+        features: float = sum(each.in_features + each.out_features for each in linear)
         if not any("lora_" in name for name, _ in part.named_parameters()):
             features /= layers
         elif args.activation_checkpointing:
