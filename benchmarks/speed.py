@@ -81,7 +81,7 @@ def soft_dtw_beside_others(dataset):
     shapes = generator.integers(20, 301, (512, 2))
     costs = [generator.uniform(0, 4, shape).astype(np.float32) for shape in shapes]
     doubles = [cost.astype(np.float64) for cost in costs]
-    # Sorted into batches of like size, as ours are, so that padding costs pysdtw little.
+    # Sorted into batches of like size, so that padding costs pysdtw little.
     batches = np.split(np.lexsort((shapes[:, 1], shapes[:, 0] // 32)), 16)
     padded = [
         np.stack(
@@ -145,6 +145,7 @@ def reward_share(dataset):
         batches = [collate(list(clips.select(range(first, first + 8)))) for first in range(0, 32, 8)]
         trainer.current_gradient_accumulation_steps = len(batches)
         shares = {}
+        trainer.rewards.rewards(["load the kernels"], batches[0].rows[:1], lambda name, value: None)
         for epoch in ("first epoch", "later epochs"):
             spent.update(rewards=0.0, steps=0.0)
             inputs, tokens = trainer.get_batch_samples(iter(batches), len(batches), steps.DEVICE)

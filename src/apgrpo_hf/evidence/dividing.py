@@ -12,7 +12,8 @@ from apgrpo_hf.spelling.alphabet import Alphabet
 from apgrpo_hf.spelling.words import UNVOICEABLE, spoken_words
 
 # Any text can be forced onto any audio. One that belongs there must beat its own words shuffled.
-MIN_NATS_A_UNIT = 0.5
+# On SJTU-PD, right transcripts won by 2.6 nats a unit or more, and wrong ones by 0.9 at most.
+MIN_NATS_A_UNIT = 1.25
 _TOO_FEW_TO_SHUFFLE = 8
 # A note in brackets is not speech, and must stay in one piece for the normaliser to delete it.
 _TOKEN = regex.compile(r"(?:\[[^\]]*\]|\([^)]*\)|<[^>]*>|\S)+")

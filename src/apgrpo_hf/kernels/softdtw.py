@@ -1,7 +1,7 @@
 """Soft-DTW (Cuturi and Blondel, 2017), forward only, for many small matrices at once.
 
-Each cell depends on its neighbours, so one matrix cannot be vectorised. Instead each SIMD lane takes a
-matrix of its own, with exp and log as polynomials that the compiler can vectorise.
+A few matrices of like shape are interleaved, one a lane, and swept together. exp and log are polynomials,
+which the compiler can vectorise.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,9 @@ import numba
 import numpy as np
 from numba import njit
 
-_LANES = 32
+_LANES = 8
+# A diagonal crosses a cache line in every row, so several are fetched at once.
+_AHEAD = 8
 # Below this, starting threads costs more than they save.
 _CELLS_WORTH_THREADS = 500_000
 # About 10 ms of work for one core, against an estimated millisecond or two to launch and copy.
@@ -35,25 +37,24 @@ def soft_dtw(costs: Sequence[np.ndarray], gamma: float, device: str = "cpu") -> 
     if not matrices:
         return np.zeros(0)
     shapes = np.array([matrix.shape for matrix in matrices], dtype=np.int64)
-    sizes = shapes.prod(axis=1)
-    cells = np.concatenate([matrix.ravel() for matrix in matrices])
-    if not np.isfinite(cells).all():
-        raise ValueError("costs must be finite.")
-    starts = np.cumsum(sizes) - sizes
-    if device.startswith("cuda") and len(cells) >= CELLS_WORTH_A_GPU:
+    cells = int(shapes.prod(axis=1).sum())
+    if device.startswith("cuda") and cells >= CELLS_WORTH_A_GPU:
         from apgrpo_hf.kernels import softdtw_cuda
 
         if softdtw_cuda.is_available():
-            return softdtw_cuda.solve(cells, starts, shapes, gamma, int(device.partition(":")[2] or 0))
+            return softdtw_cuda.solve(
+                *_end_to_end(matrices), shapes, gamma, int(device.partition(":")[2] or 0)
+            )
     values = np.empty(len(matrices))
 
     def solve(pack: np.ndarray) -> None:
-        values[pack] = _solve_pack(cells, starts[pack], shapes[pack], f32(gamma))
+        # Joined a pack at a time, the costs are still in the cache when the kernel reads them.
+        values[pack] = _solve_pack(
+            *_end_to_end([matrices[index] for index in pack]), shapes[pack], f32(gamma)
+        )
 
-    # A pack runs as long as its largest matrix, so like sizes go together.
-    order = np.lexsort((shapes[:, 1], shapes[:, 0] // 32))
-    packs = [order[first : first + _LANES] for first in range(0, len(order), _LANES)]
-    if len(cells) < _CELLS_WORTH_THREADS:
+    packs = _packs(shapes)
+    if cells < _CELLS_WORTH_THREADS:
         for pack in packs:
             solve(pack)
     else:
@@ -61,6 +62,23 @@ def soft_dtw(costs: Sequence[np.ndarray], gamma: float, device: str = "cpu") -> 
         with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
             list(pool.map(solve, packs))
     return values
+
+
+def _end_to_end(matrices: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """All cells in one array, with room to read ahead, and where each matrix starts."""
+    cells = np.concatenate([*(matrix.ravel() for matrix in matrices), np.zeros(_AHEAD, np.float32)])
+    if not np.isfinite(cells).all():
+        raise ValueError("costs must be finite.")
+    return cells, np.cumsum([0, *(matrix.size for matrix in matrices[:-1])])
+
+
+def _packs(shapes: np.ndarray) -> list[np.ndarray]:
+    """A pack is as long and as wide as its largest matrices, so it takes one tile of the plane of shapes."""
+    band = _LANES * max(1, round((len(shapes) / _LANES) ** 0.5))
+    by_height = np.argsort(-shapes[:, 0])
+    bands = (by_height[first : first + band] for first in range(0, len(shapes), band))
+    order = np.concatenate([each[np.argsort(-shapes[each, 1])] for each in bands])
+    return [order[first : first + _LANES] for first in range(0, len(order), _LANES)]
 
 
 @njit(inline="always", fastmath=_FAST)
@@ -84,33 +102,66 @@ def _log_of_one_plus(x: np.float32) -> np.float32:
 
 
 @njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-def _solve_pack(cells: np.ndarray, starts: np.ndarray, shapes: np.ndarray, gamma: np.float32) -> np.ndarray:
-    height, width = shapes[:, 0].max(), shapes[:, 1].max()
+def _relax(
+    costs: np.ndarray,
+    corner: np.ndarray,
+    up: np.ndarray,
+    left: np.ndarray,
+    out: np.ndarray,
+    gamma: np.float32,
+) -> None:
     sharpness = f32(1) / gamma
-    row_costs = np.zeros((width, _LANES), np.float32)
-    above = np.full((width + 1, _LANES), _FAR, np.float32)
-    here = np.full((width + 1, _LANES), _FAR, np.float32)
-    above[0] = 0
+    for at in range(len(costs)):
+        low, high = min(corner[at], up[at]), max(corner[at], up[at])
+        least, middle = min(low, left[at]), max(low, left[at])
+        others = _exp_of_negative((middle - least) * sharpness) + _exp_of_negative((high - least) * sharpness)
+        out[at] = costs[at] + least - gamma * _log_of_one_plus(others)
+
+
+@njit(cache=True, nogil=True)
+def _gather(
+    cells: np.ndarray, starts: np.ndarray, shapes: np.ndarray, diagonal: int, costs: np.ndarray
+) -> None:
+    """The costs of the next few diagonals. Places off a matrix get others, which no answer depends on."""
+    for lane in range(len(starts)):
+        rows, columns = shapes[lane, 0], shapes[lane, 1]
+        for row in range(max(0, diagonal - columns + 1), min(rows, diagonal + _AHEAD)):
+            # Unsigned, so that numba does not check for negative indices.
+            source, target = (
+                np.uint64(starts[lane] + row * (columns - 1) + diagonal),
+                np.uint64(row * _LANES + lane),
+            )
+            for ahead in range(_AHEAD):
+                costs[ahead, target] = cells[source + np.uint64(ahead)]
+
+
+@njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+def _solve_pack(cells: np.ndarray, starts: np.ndarray, shapes: np.ndarray, gamma: np.float32) -> np.ndarray:
+    """Sweeps the anti-diagonals, whose cells do not depend on each other, so that each is one long loop.
+
+    A diagonal is stored by row and then lane, after one row of border.
+    """
+    height, width = shapes[:, 0].max(), shapes[:, 1].max()
+    before = np.full((height + 1) * _LANES, _FAR, np.float32)
+    last, here = before.copy(), before.copy()
+    before[:_LANES] = 0
+    costs = np.zeros((_AHEAD, height * _LANES), np.float32)
     values = np.empty(len(starts), np.float32)
-    for row in range(height):
-        # A lane past the edge of its matrix computes on stale costs, which no answer depends on.
+    for diagonal in range(height + width - 1):
+        if diagonal % _AHEAD == 0:
+            _gather(cells, starts, shapes, diagonal, costs)
+        first, end = max(0, diagonal - width + 1) * _LANES, min(height, diagonal + 1) * _LANES
+        _relax(
+            costs[diagonal % _AHEAD, first:end],
+            before[first:],
+            last[first:],
+            last[first + _LANES :],
+            here[first + _LANES :],
+            gamma,
+        )
+        here[:_LANES] = _FAR
         for lane in range(len(starts)):
-            if row < shapes[lane, 0]:
-                first = starts[lane] + row * shapes[lane, 1]
-                for column in range(shapes[lane, 1]):
-                    row_costs[column, lane] = cells[first + column]
-        here[0] = _FAR
-        for column in range(width):
-            diagonal, up, left = above[column], above[column + 1], here[column]
-            cost, result = row_costs[column], here[column + 1]
-            for lane in range(len(result)):
-                low, high = min(diagonal[lane], up[lane]), max(diagonal[lane], up[lane])
-                least, middle = min(low, left[lane]), max(low, left[lane])
-                others = _exp_of_negative((middle - least) * sharpness)
-                others += _exp_of_negative((high - least) * sharpness)
-                result[lane] = cost[lane] + least - gamma * _log_of_one_plus(others)
-        for lane in range(len(starts)):
-            if row == shapes[lane, 0] - 1:
-                values[lane] = here[shapes[lane, 1], lane]
-        above, here = here, above
+            if diagonal == shapes[lane, 0] + shapes[lane, 1] - 2:
+                values[lane] = here[shapes[lane, 0] * _LANES + lane]
+        before, last, here = last, here, before
     return values
