@@ -1,6 +1,6 @@
 """Does `prepare` keep its memory flat and its time linear, and survive a kill?
 
-    python benchmarks/prepare_scaling.py DATASET > results.json
+    python benchmarks/prepare_scaling.py DATASET
 
 DATASET is SJTU-PD from `apgrpo prepare`. Its clips are written to a temporary folder once, ten times (each
 copy at another volume), and joined into one hour. The models are tiny and random, so that only our own

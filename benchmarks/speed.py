@@ -1,6 +1,6 @@
 """Our GRPO step, Soft-DTW and start-up beside the alternatives, with equal threads.
 
-    python benchmarks/speed.py DATASET [whisper qwen soft_dtw rewards help scaling] > results.json
+    python benchmarks/speed.py DATASET [whisper qwen soft_dtw rewards help scaling]
 
 DATASET is SJTU-PD from `apgrpo prepare`. It needs the `dev` extra. Each step runs in a process of its own,
 so that peak memory is its own. Where there is a CUDA GPU, the steps and the reward's kernel use it.
@@ -68,7 +68,7 @@ def scaling(dataset):
         for clips, group in sizes:
             run = apart(steps.measure, family, dataset, None, clips, group, "decoder", 1)
             results[f"{family}, {clips} clips x {group}"] = {
-                key: round(run[key], 2) for key in ("seconds", "peak_gib", "loaded_gib")
+                key: round(run[key], 2) for key in ("seconds", "peak_gib")
             }
     return results
 

@@ -104,7 +104,7 @@ def measure(family, dataset, completions=None, size=2, group=8, targets=None, re
             r=16, lora_alpha=32, target_modules=targets or ("all" if family == "whisper" else "decoder")
         )
     )
-    advantages, loaded, times = torch.randn(size, group, 1).to(DEVICE), peak_gib(), []
+    advantages, times = torch.randn(size, group, 1).to(DEVICE), []
     for repeat in range(repeats + 1):
         policy.zero_grad()
         start = time.perf_counter()
@@ -122,7 +122,6 @@ def measure(family, dataset, completions=None, size=2, group=8, targets=None, re
     return {
         "seconds": statistics.median(times[1:]),
         "peak_gib": peak_gib(),
-        "loaded_gib": loaded,
         "gradient": gradient.numpy(),
         "completions": kept,
     }

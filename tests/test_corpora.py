@@ -96,6 +96,11 @@ def test_a_take_column_that_counts_attempts_is_refused(tmp_path):
         read_folder(tmp_path, {"metadata.csv": "file_name,text,take\na.wav,tea,1\nsub/b.flac,milk,1\n"})
 
 
+def test_a_speaker_is_one_person_in_any_letter_case(tmp_path):
+    rows = read_folder(tmp_path, {"metadata.csv": "file_name,speaker\na.wav,Ann\nsub/b.flac,ANN\n"})
+    assert [row[2] for row in rows] == ["Ann", "Ann"]
+
+
 def test_two_transcripts_for_one_clip_are_refused(tmp_path):
     with pytest.raises(InputError, match="different transcripts"):
         read_folder(tmp_path, {"metadata.csv": CLEAN, "a.txt": "Coffee"})

@@ -207,6 +207,14 @@ def test_adresso_from_inside(build, interviews, level, people):
     assert len({row["speaker"] for row in build("adresso", interviews / level)[0].values()}) == people
 
 
+def test_test_set_labels_mark_controls_and_an_unknown_one_is_refused(build, interviews):
+    trees.write(interviews, {"diagnosis/test-dist/labels.csv": "ID,Dx\nadrsdt1,Control\n"})
+    assert build("adresso", interviews)[0]["adrsdt1@00000600"]["condition"] == "control"
+    trees.write(interviews, {"diagnosis/test-dist/labels.csv": "ID,Dx\nadrsdt1,fine\n"})
+    with pytest.raises(InputError, match=r"labels\.csv, line 2: the diagnosis 'fine'"):
+        adresso.read(interviews, Problems())
+
+
 def test_adresso_takes_the_users_transcripts(build, interviews, tmp_path):
     one_turn = {"diagnosis/train/segmentation/ad/adrso003.csv": "speaker,begin,end\nPAR,0,2000\n"}
     trees.write(interviews, one_turn)

@@ -1,5 +1,6 @@
 """How commands speak: results on standard output, everything else on standard error."""
 
+import io
 import logging
 import os
 import sys
@@ -16,6 +17,9 @@ _QUIET_LIBRARIES = {
 def run_command(command: Callable[[], None]) -> int:
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    # Piped or on Windows, the default encoding may lack a transcript's letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logger, handler = logging.getLogger("apgrpo_hf"), logging.StreamHandler()
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.addHandler(handler)

@@ -12,7 +12,8 @@ _COLUMNS = Columns(
     required=["id"],
 )
 _CONDITIONS = {
-    **dict.fromkeys(("cn", "cc", "control", "0"), CONTROL),
+    **dict.fromkeys(("cn", "cc", "control", "hc", "healthy", "0"), CONTROL),
+    "mci": "mci",
     **dict.fromkeys(
         ("ad", "cd", "dementia", "probablead", "possiblead", "decline", "no_decline", "1"), "dementia"
     ),
@@ -26,6 +27,11 @@ class Diagnoses:
         self._rows: dict[str, list[tuple[Path, str, Row]]] = {}
         for path in tables:
             for place, row in read_table(path, _COLUMNS)[1]:
+                # An unknown word for "control" would put that person in the patients' figures.
+                if row.get("diagnosis", "").lower() not in (*_CONDITIONS, *_NOT_GIVEN):
+                    raise InputError(
+                        f"{place}: the diagnosis {row['diagnosis']!r} is none of {', '.join(_CONDITIONS)}."
+                    )
                 self._rows.setdefault(row["id"].casefold(), []).append((path, place, row))
 
     def describe(self, record: Record, folders: Iterable[str], group: str | None) -> None:

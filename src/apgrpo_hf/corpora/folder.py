@@ -86,6 +86,7 @@ def _rows_by_recording(
 ) -> dict[Path, tuple[Path, Row]]:
     exact, folded = set(files), {_fold(path): path for path in files}
     rows: dict[Path, tuple[Path, Row]] = {}
+    spellings: dict[str, str] = {}
     for table in tables:
         for place, row in metadata.read_metadata(table):
             named = table.parent / row["file_name"].replace("\\", "/")
@@ -99,6 +100,9 @@ def _rows_by_recording(
                 if split.lower() not in _SPLIT_NAMES:
                     raise InputError(f"{place}: the split {split!r} is not train, validation or test.")
                 row["split"] = _SPLIT_NAMES[split.lower()]
+            if speaker := row.get("speaker"):
+                # "Ann" and "ann" are one person, who must not be held out from herself.
+                row["speaker"] = spellings.setdefault(speaker.casefold(), speaker)
             rows[path] = (table, row)
     return rows
 
