@@ -8,6 +8,7 @@ so that peak memory is its own. Where there is a CUDA GPU, the steps and the rew
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ import steps
 import torch
 
 from apgrpo_hf import SpeechGRPOTrainer, load_policy, load_rewards
+from apgrpo_hf.cli.console import LIBRARY_SETTINGS
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.kernels import soft_dtw
 from apgrpo_hf.training.base import collate
@@ -62,6 +64,8 @@ def beside_the_plain_loop(family, dataset):
 
 
 def scaling(dataset):
+    """With the allocator set as our commands set it. The comparisons leave it alone, on both sides."""
+    os.environ.update(LIBRARY_SETTINGS)
     results = {}
     for family, usual in (("whisper", 8), ("qwen", 2)):
         sizes = [(usual, 8), (usual, 24), (usual, 80), (3 * usual, 8), (10 * usual, 8)]

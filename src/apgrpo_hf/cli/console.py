@@ -8,14 +8,16 @@ from collections.abc import Callable
 
 from apgrpo_hf.errors import InputError
 
-_QUIET_LIBRARIES = {
+LIBRARY_SETTINGS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    # torch maps each large CPU tensor afresh. In small pages, that makes a big batch a third slower.
+    "THP_MEM_ALLOC_ENABLE": "1",
 }
 
 
 def run_command(command: Callable[[], None]) -> int:
-    for name, value in _QUIET_LIBRARIES.items():
+    for name, value in LIBRARY_SETTINGS.items():
         os.environ.setdefault(name, value)
     # Piped or on Windows, the default encoding may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
