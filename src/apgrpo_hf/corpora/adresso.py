@@ -93,10 +93,11 @@ def _participant_turns(table: Path) -> list[Span]:
     if 0 < max((end for _, end in own), default=0) < 0.5:
         raise InputError(f"{table}: every turn ends before 500. The times must be in milliseconds.")
 
+    others.sort()
     turns, reached = [], 0.0
     for begin, end in sorted(own):
         begin = max(begin, reached)
-        for other_begin, other_end in sorted(others):
+        for other_begin, other_end in others:
             if other_begin < end and other_end > max(begin, other_begin):
                 turns.append((begin, other_begin))
                 begin = other_end

@@ -9,7 +9,7 @@ import regex
 
 from apgrpo_hf.kernels import ctc_divide
 from apgrpo_hf.spelling.alphabet import Alphabet
-from apgrpo_hf.spelling.words import UNVOICEABLE, spoken_words
+from apgrpo_hf.spelling.words import voiceable_words
 
 # Any text can be forced onto any audio. One that belongs there must beat its own words shuffled.
 # On SJTU-PD, right transcripts won by 2.6 nats a unit or more, and wrong ones by 0.9 at most.
@@ -26,10 +26,7 @@ def divide_transcript(
     """Each piece's share of `text`, perhaps empty; None if the text does not follow the audio."""
     tokens = _TOKEN.findall(text)
     spellings = [
-        alphabet.labels(
-            [w for w in spoken_words(_NOTE.sub(" ", token), alphabet.language) if UNVOICEABLE not in w]
-        )
-        for token in tokens
+        alphabet.labels(voiceable_words(_NOTE.sub(" ", token), alphabet.language)) for token in tokens
     ]
     # What is not spoken goes with the word before it.
     starts = [index for index, spelling in enumerate(spellings) if len(spelling)]

@@ -5,21 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoFeatureExtractor, AutoModelForCTC, logging
+from transformers import AutoFeatureExtractor, AutoModelForCTC
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.weights import load_quietly
 
 
 def _load(name: str) -> Any:
-    # transformers warns alike of a missing head, which makes the PPG noise, and of a missing training mask.
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        model, report = AutoModelForCTC.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-    finally:
-        logging.set_verbosity(verbosity)
-    if missing := sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key):
+    model, absent = load_quietly(AutoModelForCTC, name, dtype=torch.float32)
+    # A missing head makes the PPG noise. The mask is used only in training.
+    if missing := [key for key in absent if "masked_spec_embed" not in key]:
         raise InputError(f"{name} is not a trained CTC model: it lacks the weights {missing[0]}.")
     return model
 

@@ -15,7 +15,7 @@ import numpy as np
 from apgrpo_hf.dataset.columns import HeardWord, unaligned
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.outputs import require_unused
-from apgrpo_hf.spelling.words import UNVOICEABLE, spoken_words
+from apgrpo_hf.spelling.words import voiceable_words
 
 VERSION = "3.8.6"
 _INSTALLED = f"whisperx-{VERSION}-installed"
@@ -67,9 +67,7 @@ class WhisperXAligner:
 
     def __call__(self, words: Sequence[tuple[str, float]], samples: np.ndarray) -> list[HeardWord]:
         # WhisperX gives punctuation and digits a frame each, so it gets the words as they are said.
-        spoken = [
-            [w for w in spoken_words(text, self._language) if UNVOICEABLE not in w] for text, _ in words
-        ]
+        spoken = [voiceable_words(text, self._language) for text, _ in words]
         timings = iter(self._ask([word for parts in spoken for word in parts], samples))
         heard = unaligned(words)
         for entry, parts in zip(heard, spoken, strict=True):

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import logging
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.weights import load_quietly
 
 # By `model_type`. A family's model code takes seconds to import, so it waits until it is wanted.
 FAMILIES = {
@@ -73,15 +73,7 @@ def load_policy(
 def _load_weights(family: type[Policy], name: str, dtype: torch.dtype | str) -> Any:
     # Under ZeRO-3, transformers would shard the weights as they load, before the reference can be copied.
     unset_hf_deepspeed_config()
-    # It also lists each of the Talker's thousand weights as unexpected, and only warns of missing ones.
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        model, report = family.model_class.from_pretrained(
-            name, dtype=dtype, output_loading_info=True, **family.config_overrides
-        )
-    finally:
-        logging.set_verbosity(verbosity)
-    if report["missing_keys"]:
-        raise InputError(f"{name} is not a whole model: it lacks the weights {min(report['missing_keys'])}.")
+    model, missing = load_quietly(family.model_class, name, dtype=dtype, **family.config_overrides)
+    if missing:
+        raise InputError(f"{name} is not a whole model: it lacks the weights {missing[0]}.")
     return model

@@ -26,8 +26,10 @@ def check_options(name: str, factory: Callable[..., Any], options: Any) -> None:
 
 
 def _is_valid(option: str, value: Any, default: Any) -> bool:
-    if isinstance(default, str | int) and (isinstance(default, str | bool) or not isinstance(value, int)):
+    if isinstance(default, str | bool):
         return isinstance(value, type(default))
+    if isinstance(default, int) and not isinstance(value, int):
+        return False
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         return False
     return value <= 1 if option in _FRACTIONS else value > 0 or option != "gamma"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class SoundModel:
     durations: Durations | None
     """Without them, a sound is one step of the path, and the blanks after it are dropped."""
 
-    @property
+    @cached_property
     def mismatch(self) -> float:
         """The cost of a sound that nothing in a frame resembles."""
         return -math.log(self.confusion[-1].max() + _TINY)

@@ -50,6 +50,11 @@ def spoken_words(text: str, language: str = "en") -> tuple[str, ...]:
     return tuple(words)
 
 
+def voiceable_words(text: str, language: str) -> list[str]:
+    """For aligning, where what cannot be said is passed over. A reward must charge for it instead."""
+    return [word for word in spoken_words(text, language) if UNVOICEABLE not in word]
+
+
 def _read_number(written: str, suffix: str | None, language: str) -> list[str]:
     digits = written.replace(",", "")
     if len(digits) > 1 and (len(digits) > _MAX_DIGITS or regex.match(r"0[0-9]|.*\..*0$", digits)):
