@@ -62,7 +62,7 @@ def test_a_clip_is_encoded_once_for_its_group(whisper, targets, scored_next, enc
     scores = policy(
         CLIPS, policy.sample(CLIPS, 8, 1.0, SEEDS, scored_next=scored_next), output_hidden_states=True
     )
-    assert encoded == encodings and projected == [3, 3]
+    assert encoded == encodings and projected == [3 * 200] * 2
     assert scores.hidden_states.shape == (*scores.log_probs.shape, 16)
 
 
@@ -151,3 +151,29 @@ def test_flamingos_wrapping_sentence_is_no_part_of_the_transcript(flamingo):
     tokens = policy.token_ids('The spoken content of the audio is "open it".')
     assert policy.transcript(tokens) == "open it"
     assert [word.text for word in policy._words(tokens, [1.0] * len(tokens))] == ['"open', 'it".']
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_pooled_padding_is_exact_where_the_padding_frames_are_alike(whisper, checkpointing):
+    policy, clips = adapted(whisper).train(), [*CLIPS, sound(3, 3.9)]
+    # Without the place embeddings, which alone tell one padding frame from the next.
+    policy.model.get_encoder().embed_positions.weight.data[41:184] = 0.3
+    completions = policy.sample(clips, 3, 0.5, [*SEEDS, 8])
+    expected = gradients(policy, policy(clips, completions).log_probs)
+    if checkpointing:
+        policy.activation_checkpointing_enable()
+    with policy.pooling(12):
+        assert [len(encoding) for encoding in policy._encode(clips)] == [79, 189, 101, 200]
+        log_probs = policy(clips, completions).log_probs
+        assert policy.texts(policy.sample(clips, 3, 0.5, [*SEEDS, 8])) == policy.texts(completions)
+    torch.testing.assert_close(log_probs, completions.log_probs, atol=1e-3, rtol=0)
+    torch.testing.assert_close(gradients(policy, log_probs), expected, atol=1e-2, rtol=1e-2)
+
+
+def test_a_pooled_encoding_is_never_taken_for_a_whole_one(whisper):
+    policy = adapted(whisper, "decoder")
+    with policy.pooling(12):
+        policy.greedy(CLIPS)
+    torch.testing.assert_close(
+        policy.greedy(CLIPS).log_probs, adapted(whisper, "decoder").greedy(CLIPS).log_probs
+    )

@@ -146,13 +146,12 @@ class AutoregressivePolicy(Policy):
         return logits.log_softmax(dim=-1)
 
     def _encode(self, clips: Sequence[np.ndarray]) -> Sequence[Tensor]:
-        extractor = self.processor.feature_extractor
-        if (longest := max(map(len, clips))) > extractor.n_samples:
-            raise InputError(
-                f"A clip of {longest / SAMPLE_RATE:.1f} s is past the {extractor.chunk_length} s window."
-            )
+        if (longest := max(map(len, clips))) > self.max_samples:
+            seconds, window = longest / SAMPLE_RATE, self.max_samples / SAMPLE_RATE
+            raise InputError(f"A clip of {seconds:.1f} s is past the {window:g} s window.")
         if self.revisits_clips and not self.in_lockstep and self._has_frozen_encoder():
-            return [encoding.to(self.device) for encoding in self._encodings.get(clips, self._run_encoder)]
+            kept = self._encodings.get(clips, self._run_encoder, self.padding_stride)
+            return [encoding.to(self.device) for encoding in kept]
         return self._run_encoder(clips)
 
     def _take_encoding(self, clips: Sequence[np.ndarray]) -> Sequence[Tensor] | None:

@@ -62,6 +62,8 @@ class Policy(nn.Module, ABC):
         self.language = language
         self.revisits_clips = False
         """Set by trainers: what frozen weights make of a clip is then worth keeping in memory."""
+        self.padding_stride = 1
+        """See `pooling`."""
         self.in_lockstep = False
         """Set under ZeRO-3, where `forward` must call the same modules equally often on every process."""
         self.seen_takes: set[str] = set()
@@ -129,6 +131,20 @@ class Policy(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    @property
+    def max_samples(self) -> int:
+        """In the longest clip that the model takes."""
+        return self.processor.feature_extractor.n_samples
+
+    @contextmanager
+    def pooling(self, stride: int) -> Iterator[None]:
+        """A family that pads clips to a window lets one frame stand for `stride` frames of that padding."""
+        before, self.padding_stride = self.padding_stride, stride
+        try:
+            yield
+        finally:
+            self.padding_stride = before
 
     def completions_of(self, texts: Sequence[str]) -> Completions:
         """Known transcripts, as groups of one."""

@@ -15,14 +15,14 @@ class EncodingCache:
     """A frozen encoder is one set of weights for sampler, reference and scorer, in every epoch."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[bytes, Tensor] = OrderedDict()
+        self._kept: OrderedDict[tuple[bytes, int], Tensor] = OrderedDict()
         self._bytes = 0
 
     def get(
-        self, clips: Sequence[np.ndarray], encode: Callable[[list[np.ndarray]], Sequence[Tensor]]
+        self, clips: Sequence[np.ndarray], encode: Callable[[list[np.ndarray]], Sequence[Tensor]], stride: int
     ) -> list[Tensor]:
         """On the CPU, since a GPU's memory has better uses."""
-        keys = [hashlib.sha1(clip.tobytes()).digest() for clip in clips]
+        keys = [(hashlib.sha1(clip.tobytes()).digest(), stride) for clip in clips]
         if new := {key: clip for key, clip in zip(keys, clips, strict=True) if key not in self._kept}:
             with torch.no_grad():
                 for key, encoding in zip(new, encode(list(new.values())), strict=True):

@@ -1,5 +1,6 @@
 """Whisper as a policy."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -11,7 +12,8 @@ from transformers import GenerationConfig, WhisperForConditionalGeneration, Whis
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.autoregressive import Advance, AutoregressivePolicy, full_precision
-from apgrpo_hf.policies.whisper_decoder import Sampling, score_groups
+from apgrpo_hf.policies.whisper_decoder import AudioLayout, Sampling, score_groups
+from apgrpo_hf.policies.whisper_encoder import PaddingPool
 
 _LINEAR_LAYERS = r"\.layers\.\d+\..*(q_proj|k_proj|v_proj|out_proj|fc1|fc2)"
 
@@ -81,17 +83,32 @@ class WhisperPolicy(AutoregressivePolicy):
     def _encoder_modules(self) -> list[nn.Module]:
         return [self.model.get_encoder()]
 
+    @property
+    def _pool(self) -> PaddingPool | None:
+        window = self.model.config.max_source_positions
+        return PaddingPool(window, self.padding_stride) if self.padding_stride > 1 else None
+
     def _run_encoder(self, clips: Sequence[np.ndarray]) -> Sequence[Tensor]:
+        extractor, encoder, pool = self.processor.feature_extractor, self.model.get_encoder(), self._pool
+        samples_a_frame = extractor.n_samples // self.model.config.max_source_positions
+        frames = [math.ceil(len(clip) / samples_a_frame) for clip in clips]
+        length = samples_a_frame * max(map(pool.unpooled_frames, frames)) if pool else None
         with full_precision():
-            inputs = self.processor.feature_extractor(
-                list(clips), sampling_rate=SAMPLE_RATE, return_tensors="pt"
-            )
+            inputs = extractor(list(clips), sampling_rate=SAMPLE_RATE, max_length=length, return_tensors="pt")
         features = inputs.input_features.to(self.device, self.model.dtype)
-        return self.model.get_encoder()(features).last_hidden_state.unbind()
+        return (
+            pool.encode(encoder, features, frames) if pool else encoder(features).last_hidden_state.unbind()
+        )
+
+    def _audio(self, encoded: Sequence[Tensor]) -> tuple[Tensor, AudioLayout]:
+        lengths, pool = torch.tensor([len(each) for each in encoded], device=self.device), self._pool
+        is_frame = torch.arange(max(map(len, encoded)), device=self.device) < lengths[:, None]
+        log_counts = torch.cat([pool.log_counts(each) for each in encoded]) if pool else None
+        return torch.cat(list(encoded)), AudioLayout(is_frame, log_counts)
 
     def _hidden_states(self, encoded: Sequence[Tensor], tokens: Tensor, mask: Tensor) -> Tensor:
-        return score_groups(self.model.get_decoder(), torch.stack(list(encoded)), self._prefix, tokens, mask)
+        return score_groups(self.model.get_decoder(), *self._audio(encoded), self._prefix, tokens, mask)
 
     def _prefill(self, encoded: Sequence[Tensor]) -> tuple[Tensor, Advance]:
-        sampling = Sampling(self.model.get_decoder(), torch.stack(list(encoded)))
+        sampling = Sampling(self.model.get_decoder(), *self._audio(encoded))
         return sampling.prefill(self._prefix), sampling.advance

@@ -25,6 +25,7 @@ from apgrpo_hf.hub.cards import write_card
 from apgrpo_hf.hub.pushing import check_access, public_base_model, push_adapter
 from apgrpo_hf.metrics import count_word_errors, is_looping
 from apgrpo_hf.outputs import write_json
+from apgrpo_hf.perturbation import augment, seed_of
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training.checkpointing import AdapterTrainer
 from apgrpo_hf.training.config import SpeechTrainingConfig
@@ -117,10 +118,22 @@ class SpeechTrainer(AdapterTrainer):
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[dict[str, Any]], torch.Tensor]:
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
-        inputs = self._make_inputs(batches)
+        inputs = self._make_inputs([self._distorted(batch) for batch in batches])
         tokens = sum(int(each["completions"].mask.sum()) for each in inputs)
         # The mean, not the sum, because gradients are averaged over processes too.
         return inputs, self._sum_over_processes(tokens)[0].to(device) / self.accelerator.num_processes
+
+    def _seed(self, clip_id: str, *purpose: str) -> int:
+        """From the clip and the step alone, so that neither resuming nor more processes change a draw."""
+        return seed_of(self.args.seed, self.state.global_step, clip_id, *purpose)
+
+    def _distorted(self, batch: Batch) -> Batch:
+        """Only the policy's input changes. The rows, and so the evidence, stay as they were."""
+        if not self.args.augment:
+            return batch
+        seeds = (self._seed(row["id"], "augment") for row in batch.rows)
+        pairs = zip(batch.clips, seeds, strict=True)
+        return Batch(batch.rows, [augment(clip, seed, self.policy.max_samples) for clip, seed in pairs])
 
     def compute_loss(
         self,
@@ -161,7 +174,7 @@ class SpeechTrainer(AdapterTrainer):
         watched = (
             [] if self.args.fp16 else [weight for weight in self.policy.parameters() if weight.requires_grad]
         )
-        with ExitStack() as hooks:
+        with ExitStack() as hooks, self.policy.pooling(self.args.padding_stride):
             for weight in watched:
                 hooks.enter_context(weight.register_hook(_refuse_non_finite))
             result = super().train(resume_from_checkpoint, **options)
@@ -212,7 +225,13 @@ class SpeechTrainer(AdapterTrainer):
     def _settings(self) -> dict[str, Any]:
         args = self.args
         clips = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        return {"clips_a_step": clips, "learning_rate": args.learning_rate, "seed": args.seed}
+        return {
+            "clips_a_step": clips,
+            "learning_rate": args.learning_rate,
+            "seed": args.seed,
+            "augment": args.augment,
+            "padding_stride": args.padding_stride,
+        }
 
     def _evaluate(
         self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False
@@ -261,7 +280,8 @@ class SpeechTrainer(AdapterTrainer):
 
     def _validate(self, dataset: Dataset) -> Validation:
         self.policy.eval()
-        with whole_weights(self.policy):
+        # Validation hears a clip as every other program will.
+        with whole_weights(self.policy), self.policy.pooling(1):
             results = list(self._own_validation_clips(dataset))
         _, all_texts, all_words, all_figures = zip(*sorted(gather_object(results)), strict=True)
 

@@ -16,6 +16,10 @@ class SpeechTrainingConfig(TrainingArguments):
     metric_for_best_model: str | None = field(
         default=None, metadata={"help": "What chooses the saved adapter on validation: reward or wer."}
     )
+    augment: bool = field(default=False, metadata={"help": "Distort what the policy hears in training."})
+    padding_stride: int = field(
+        default=1, metadata={"help": "In training, one frame stands for this many of Whisper's padding."}
+    )
     eval_strategy: str = "epoch"
     save_strategy: str = "epoch"
     save_total_limit: int | None = 1
@@ -43,6 +47,7 @@ class SpeechTrainingConfig(TrainingArguments):
             "per_device_eval_batch_size",
             "gradient_accumulation_steps",
             "num_train_epochs",
+            "padding_stride",
         )
         if not torch.accelerator.is_available():
             # Otherwise each process would train alone, unaware of the others, and bf16 would be refused.

@@ -1,6 +1,5 @@
 """GRPO for speech, with AP-GRPO's adaptive weight on anchor coverage."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -112,11 +111,6 @@ class SpeechGRPOTrainer(SpeechTrainer):
             "kl": kl,
             "beta": beta,
         }
-
-    def _seed(self, clip_id: str) -> int:
-        """From the clip and the step alone, so that neither resuming nor more processes change a sample."""
-        digest = hashlib.sha256(f"{self.args.seed}/{self.state.global_step}/{clip_id}".encode()).digest()
-        return int.from_bytes(digest[:7])
 
     def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
         completions = inputs["completions"]

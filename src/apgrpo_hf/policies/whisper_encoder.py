@@ -1,0 +1,80 @@
+"""Runs Whisper's own encoder modules on a clip without most of its padding.
+
+Whisper pads every clip to 30 s, so a sentence fills a sixth of the frames. The padding cannot be cut off:
+the model keeps notes there, and loops without it. But neighbouring padding frames are nearly alike, so
+one frame can stand for a run of them, if attention counts it that many times.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import gelu, scaled_dot_product_attention
+
+from apgrpo_hf.policies.recompute import run_layer
+
+# The frames just after the speech, and the window's last ones, are unlike their neighbours.
+_AFTER_SPEECH, _AT_THE_END = 16, 16
+
+
+@dataclass(frozen=True)
+class PaddingPool:
+    window: int
+    """The frames of a whole window."""
+    stride: int
+    """How many padding frames one stands for."""
+
+    def runs(self, speech_frames: int) -> int:
+        return max(0, self.window - speech_frames - _AFTER_SPEECH - _AT_THE_END) // self.stride
+
+    def unpooled_frames(self, speech_frames: int) -> int:
+        return self.window - self.stride * self.runs(speech_frames)
+
+    def log_counts(self, encoding: Tensor) -> Tensor:
+        """For each of a clip's frames, the log of the number that it stands for."""
+        runs = (self.window - len(encoding)) // (self.stride - 1)
+        log_counts = torch.zeros(len(encoding), device=encoding.device)
+        log_counts[-_AT_THE_END - runs : -_AT_THE_END] = math.log(self.stride)
+        return log_counts
+
+    def encode(self, encoder: Any, features: Tensor, speech_frames: Sequence[int]) -> Sequence[Tensor]:
+        """`features` need reach only as far as the longest clip's unpooled frames."""
+        # All padding has the same features, so a clip cut short holds its window's end too.
+        sounds = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2)
+        places = encoder.embed_positions(torch.arange(self.window, device=features.device))
+        clips = []
+        for frames, runs in zip(sounds, map(self.runs, speech_frames), strict=True):
+            end = self.window - _AT_THE_END
+            kept = end - self.stride * runs
+            pooled = places[kept:end].unflatten(0, (runs, self.stride)).mean(dim=1)
+            parts = (
+                frames[:kept] + places[:kept],
+                frames[kept] + pooled,
+                frames[-_AT_THE_END:] + places[end:],
+            )
+            clips.append(torch.cat(parts))
+        log_counts = [self.log_counts(clip) for clip in clips]
+        hidden = torch.cat(clips)
+        for layer in encoder.layers:
+            hidden = run_layer(layer, partial(_run_layer, layer, log_counts), hidden)
+        return encoder.layer_norm(hidden).split([len(clip) for clip in clips])
+
+
+def _run_layer(layer: Any, log_counts: list[Tensor], hidden: Tensor) -> Tensor:
+    attention, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
+    by_clip = (
+        project(normed).unflatten(-1, (attention.num_heads, -1)).split([len(each) for each in log_counts])
+        for project in (attention.q_proj, attention.k_proj, attention.v_proj)
+    )
+    mixed = [
+        scaled_dot_product_attention(
+            *(each.transpose(0, 1)[None] for each in states), counts[None].to(states[0].dtype)
+        )[0].transpose(0, 1)
+        for counts, *states in zip(log_counts, *by_clip, strict=True)
+    ]
+    hidden = hidden + attention.out_proj(torch.cat(mixed).flatten(1))
+    return hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
