@@ -21,6 +21,14 @@ def whisper(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def spare_whisper(tmp_path_factory):
+    """With a token that the placeholder can take."""
+    import tiny
+
+    return tiny.make_whisper(tmp_path_factory.mktemp("spare"), merges=[("z", "q")])
+
+
+@pytest.fixture(scope="session")
 def qwen(tmp_path_factory):
     import tiny_audio_lms
 

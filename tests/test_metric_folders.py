@@ -94,4 +94,4 @@ def test_each_card_runs_and_each_space_gives_the_same_without_this_package(tmp_p
     alone = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, check=True, text=True, stdout=subprocess.PIPE
     )
-    assert alone.stdout == capsys.readouterr().out and alone.stdout.count("{") == 3
+    assert alone.stdout == capsys.readouterr().out and alone.stdout.count("{") == len(metrics.NAMES)

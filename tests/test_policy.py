@@ -103,7 +103,7 @@ def test_the_reference_is_the_adapter_that_training_started_from(backbone, tmp_p
     assert not torch.allclose(policy(CLIPS, completions).log_probs, completions.log_probs, atol=0.01)
     assert {id(weight) for weight in policy.parameters() if weight.requires_grad} == set(map(id, trainable))
 
-    policy.save_adapter(tmp_path)
+    policy.save(tmp_path)
     torch.testing.assert_close(load_policy(tmp_path)(CLIPS, completions), policy(CLIPS, completions))
 
 

@@ -321,3 +321,37 @@ def test_pitt_is_split_by_participant_and_its_folds_cover_everyone(build, tmp_pa
 def test_a_folder_without_the_corpus_is_refused(apgrpo, tmp_path, corpus):
     source = trees.write(tmp_path / "in", {"a.wav": 1})
     assert f"{source} holds no" in apgrpo("prepare", corpus, source, tmp_path / "out", status=2).err
+
+
+def test_librispeech_keeps_its_subsets_from_any_level(build, apgrpo, tmp_path):
+    files = {"LibriSpeech/SPEAKERS.TXT": "60 | M | train-clean-100 | 20.18 | |CBW|Simon"}
+    for speaker, subset in enumerate(("train-clean-100", "dev-other", "test-clean", "test-other"), start=1):
+        stem = f"LibriSpeech/{subset}/{speaker}/7/{speaker}-7"
+        files |= {f"{stem}-0000.flac": 1, f"{stem}-0001.flac": 1}
+        files[f"{stem}.trans.txt"] = f"\ufeff{speaker}-7-0000 IT'S A  KETTLE\r\n\r\n"
+    root = trees.write(tmp_path / "in", files)
+    rows, reasons = build("librispeech", root)
+    assert [speakers(rows, split) for split in ("train", "validation", "test")] == [{"1"}, {"2"}, {"3", "4"}]
+    assert rows["1-7-0000"]["text"] == "it's a kettle" and reasons["1/7/1-7-0001.flac"] == "in no .trans.txt"
+    assert speakers(build("librispeech", root / "LibriSpeech/test-other/4")[0], "test") == {"4"}
+    assert speakers(build("librispeech", root, "--subsets", "dev-other,Test-Clean")[0], "test") == {"3"}
+    command = ["prepare", "librispeech", root, tmp_path / "refused", "--subsets", "train-clean-360"]
+    assert "no subset train-clean-360" in apgrpo(*command, status=2).err
+
+
+def test_talcs_reads_both_releases(build, apgrpo, whisper, tmp_path):
+    files = {}
+    for part in ("train_set", "dev_set", "test_set"):
+        files |= {f"TALCS_corpus/{part}/wav/1/a.wav": 1, f"TALCS_corpus/{part}/wav/1/b.wav": 1}
+        files[f"TALCS_corpus/{part}/label.txt"] = "a\t这是 ＡＰＰＬＥ，对吧\n"
+    root = trees.write(tmp_path / "in", files)
+    rows, _ = build("talcs", root)
+    assert (rows["dev_set/a"]["split"], rows["dev_set/a"]["text"]) == ("validation", "这是 apple,对吧")
+    assert build.manifest["language"] == "zh" and rows["test_set/b"]["text"] is None
+    assert build("talcs", root / "TALCS_corpus/test_set/wav")[0]["test_set/a"]["text"]
+    assert "--no-evidence" in apgrpo("prepare", "talcs", root, tmp_path / "refused", status=2).err
+
+    earlier = {f"TAL_CSASR/cs_wav/{index}.wav": 1 for index in range(12)}
+    earlier["TAL_CSASR/label"] = "".join(f"{index} 好 ok\n" for index in range(12))
+    rows, _ = build("talcs", trees.write(tmp_path / "earlier", earlier))
+    assert Counter(row["split"] for row in rows.values()) == {"train": 8, "validation": 2, "test": 2}

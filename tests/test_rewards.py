@@ -189,6 +189,14 @@ def test_default_reward_is_not_cheated(clip, cheat, options):
     assert cheated < truth
 
 
+@given(st.integers(0, 6), st.integers(1, 8), st.integers(1, 6), st.sampled_from([0, 6]))
+def test_a_gap_costs_about_as_much_as_leaving_the_words_out(clip, first, count, repeats, weight):
+    words = TRUTH.split()
+    texts = [" ".join([*words[:first], *gap, *words[first + count :]]) for gap in ([], ["<ph>"] * repeats)]
+    truth, left_out, abstained = clip.score("default", [TRUTH, *texts], transcript_weight=weight)
+    assert truth - abstained > 0.9 * (truth - left_out) > 0
+
+
 def test_a_near_sound_beats_a_far_one_even_without_anchors(clip):
     texts = [TRUTH.replace("my", word) for word in ("my", "by", "guy")]
     true, near, far = clip.score("default", texts, row={"anchors": []})

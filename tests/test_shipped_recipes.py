@@ -8,7 +8,7 @@ import trees
 from stored import read_json
 from transformers import BertConfig, BertModel, BertTokenizer
 
-from apgrpo_hf import load_rewards, train
+from apgrpo_hf import load_policy, load_rewards, train
 from apgrpo_hf.cli import main
 from apgrpo_hf.resources import shipped_folder
 from apgrpo_hf.workflows.recipe import load_recipe, parse_overrides, shipped_recipes
@@ -63,6 +63,11 @@ def test_the_command_in_a_recipes_first_line_takes_a_step(
         "output_dir": "run",
         "max_steps": 1,
     } | ({"reward_settings": bert} if "bertscore" in name else {})
+    if "ras" in name:
+        policy = load_policy(request.getfixturevalue("spare_whisper"))
+        policy.add_placeholder()
+        policy.save(tmp_path / "start")
+        overrides["model_name_or_path"] = "start"
     recipe = load_recipe(names, overrides)
     assert recipe.training.report_to == [] and not recipe.training.push_to_hub
     run_recipe(recipe)

@@ -32,10 +32,11 @@ WORDS = ["the", "kettle", "is", "boiling", "please", "bring", "water", "garden",
 CONTROL = ["<|startoftranscript|>", "<|en|>", "<|de|>", "<|translate|>", "<|transcribe|>", "<|notimestamps|>"]
 
 
-def make_whisper(folder, seed=0, window=4):
-    vocab = {symbol: index for index, symbol in enumerate(sorted(ByteLevel.alphabet()))}
+def make_whisper(folder, seed=0, window=4, merges=()):
+    pieces = [*sorted(ByteLevel.alphabet()), *map("".join, merges)]
+    vocab = {symbol: index for index, symbol in enumerate(pieces)}
     vocab["<|endoftext|>"] = end = len(vocab)
-    tokenizer = WhisperTokenizer(vocab=vocab, merges=[])
+    tokenizer = WhisperTokenizer(vocab=vocab, merges=list(merges))
     tokenizer.add_special_tokens({"additional_special_tokens": CONTROL})
     start, english, german, translate, transcribe, no_timestamps = tokenizer.convert_tokens_to_ids(CONTROL)
     ids = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": start}
@@ -54,7 +55,7 @@ def make_whisper(folder, seed=0, window=4):
     model = WhisperForConditionalGeneration(config)
     # The padding row starts at zero. A long one makes the model end its texts at differing lengths.
     torch.nn.init.normal_(model.get_output_embeddings().weight.data[end], std=0.8)
-    common = set("abcdefghijklmnopqrstuvwxyzĠ")
+    common = set("abcdefghijklmnopqrstuvwxyzĠ") | set(pieces[256:])
     model.generation_config = GenerationConfig(
         is_multilingual=True,
         lang_to_id={"<|en|>": english, "<|de|>": german},

@@ -7,6 +7,8 @@ from typing import Any
 _EXPORTS = {
     "SpeechGRPOConfig": "training.config",
     "SpeechGRPOTrainer": "training.grpo",
+    "SpeechPlaceholderConfig": "training.config",
+    "SpeechPlaceholderTrainer": "training.placeholders",
     "SpeechSFTConfig": "training.config",
     "SpeechSFTTrainer": "training.sft",
     "load_policy": "policies.loading",

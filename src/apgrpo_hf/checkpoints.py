@@ -13,10 +13,19 @@ from apgrpo_hf.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+MODEL_WEIGHTS = "model.safetensors"
 RUN_SUMMARY = "run.json"
 RUN_FORMAT_VERSION = 1
-METHOD_NAMES = {"sft": "SFT", "grpo": "AP-GRPO"}
+METHOD_NAMES = {
+    "sft": "SFT",
+    "self-training": "Self-training",
+    "placeholders": "Placeholder supervision",
+    "grpo": "AP-GRPO",
+}
+CHOOSER_NAMES = {"reward": "reward", "wer": "WER", "ras": "RAS"}
 SEEN_TAKES = "seen_takes.json"
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+_WHOLE_MODEL_FILES = ("config.json", "generation_config.json", "processor_config.json", MODEL_WEIGHTS)
 
 
 def config_path(name: str) -> Path:
@@ -32,6 +41,25 @@ def config_path(name: str) -> Path:
     raise InputError(f"Cannot load the model {name}: {cause}")
 
 
+def find(name: str, filename: str) -> Path | None:
+    """A file that the model `name` may or may not have."""
+    with suppress(OSError):
+        if found := cached_file(name, filename):
+            return Path(found)
+    return None
+
+
+def model_files(folder: Path) -> list[Path]:
+    """The files that make a run's folder a model."""
+    names: tuple[str, ...] = ()
+    if (folder / ADAPTER_CONFIG).is_file():
+        has_own_tokens = read_config(str(folder)).get("trainable_token_indices")
+        names = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *(_TOKENIZER_FILES if has_own_tokens else ()))
+    elif (folder / MODEL_WEIGHTS).is_file():
+        names = (*_WHOLE_MODEL_FILES, *_TOKENIZER_FILES)
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
 def read_config(name: str) -> dict[str, Any]:
     return json.loads(config_path(name).read_text(encoding="utf-8"))
 
@@ -43,6 +71,18 @@ def is_adapter(name: str) -> bool:
 def base_model(name: str) -> str:
     """The model under an adapter; any other model is its own base."""
     return read_config(name)["base_model_name_or_path"] if is_adapter(name) else name
+
+
+def origin(name: str) -> str:
+    """The model that was fine-tuned into `name`, by LoRA or whole."""
+    return run_summary(name).get("base_model") or base_model(name)
+
+
+def method_name(stage: dict[str, Any]) -> str:
+    """GRPO is AP-GRPO unless all its rewards are of the kind that needs transcripts."""
+    if stage["settings"].get("supervised"):
+        return f"{stage['method'].upper()} on {stage['settings']['rewards']}"
+    return METHOD_NAMES[stage["method"]]
 
 
 def portable_name(name: str) -> str:
@@ -70,17 +110,17 @@ def seen_takes(name: str) -> set[str]:
 
 def run_summary(name: str) -> dict[str, Any]:
     """Empty for a model that we did not train."""
-    path = config_path(name).with_name(RUN_SUMMARY)
-    if not Path(name).is_dir():
-        with suppress(OSError):
-            cached_file(name, RUN_SUMMARY)
-    summary = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+    path = find(name, RUN_SUMMARY)
+    summary = json.loads(path.read_text(encoding="utf-8")) if path else {}
     if summary.get("format_version", 0) > RUN_FORMAT_VERSION:
         raise InputError(f"{name} was made by a newer apgrpo-hf, and needs one to load.")
     return summary
 
 
-def adapter_digest(name: str) -> str | None:
-    """Ties an evaluation to the weights that it measured."""
-    path = Path(name, ADAPTER_WEIGHTS)
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path.is_file() else None
+def weights_digest(name: str) -> str | None:
+    """Ties an evaluation to the weights that it measured. None for a model that is no local folder."""
+    for path in (Path(name, ADAPTER_WEIGHTS), Path(name, MODEL_WEIGHTS)):
+        if path.is_file():
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return None

@@ -1,11 +1,13 @@
 """Seeded changes to a waveform that leave its words as they were."""
 
 import hashlib
+import re
 
 import numpy as np
 import soxr
 
 from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.errors import InputError
 
 _SPEEDS = (0.85, 1.15)
 _NOISY_SHARE, _SNRS = 0.5, (10.0, 30.0)
@@ -18,8 +20,19 @@ def seed_of(*names: object) -> int:
     return int.from_bytes(hashlib.sha256("/".join(map(str, names)).encode()).digest()[:7])
 
 
-def add_white_noise(samples: np.ndarray, snr: float, seed: int) -> np.ndarray:
-    """`snr` is in decibels, of the whole clip's power over the noise's."""
+def parse_snr(text: str) -> float | None:
+    """Decibels, or None for `clean`."""
+    if text.lower() == "clean":
+        return None
+    if not re.fullmatch(r"-?\d{1,2}(\.\d+)?", text):
+        raise InputError(f"An SNR is `clean`, or decibels between -100 and 100, not {text!r}.")
+    return float(text)
+
+
+def add_white_noise(samples: np.ndarray, snr: float | None, seed: int) -> np.ndarray:
+    """`snr` is in decibels, of the whole clip's power over the noise's. None adds nothing."""
+    if snr is None:
+        return samples
     noise = np.random.default_rng(seed).standard_normal(len(samples), np.float32)
     return samples + noise * np.float32(np.sqrt(np.mean(samples**2) / np.mean(noise**2)) / 10 ** (snr / 20))
 

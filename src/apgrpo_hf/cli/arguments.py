@@ -16,11 +16,24 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _number(low: float, high: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= float(text) <= high:
+            raise ArgumentTypeError(f"{text} is not between {low:g} and {high:g}")
+        return float(text)
+
+    return number
+
+
+def _abstention(text: str) -> str | float:
+    return text if text in ("tuned", "reference") else _number(0, 1.02)(text)
+
+
 def _add_evidence_options(parser: ArgumentParser) -> None:
     parser.add_argument("--anchor-model", metavar="M", help="the Whisper model that finds the clear words")
     parser.add_argument("--ctc-model", metavar="M", help="the CTC model that hears letters or phonemes")
     parser.add_argument(
-        "--language", type=str.lower, default="en", help="a code such as en or de (default: en)"
+        "--language", type=str.lower, default="", help="a code such as en or de (default: en; zh for talcs)"
     )
     parser.add_argument("--seed", type=int, default=0, help="of the splits and of training (default: 0)")
 
@@ -65,7 +78,11 @@ def build_parser() -> ArgumentParser:
     _add_overwrite(demo)
 
     prepare = add(commands.prepare, "turn a corpus into a dataset with splits and evidence")
-    prepare.add_argument("corpus", metavar="CORPUS", help="folder, sjtu-pd, torgo, uaspeech, adresso or chat")
+    prepare.add_argument(
+        "corpus",
+        metavar="CORPUS",
+        help="folder, sjtu-pd, torgo, uaspeech, adresso, chat, librispeech or talcs",
+    )
     prepare.add_argument("source", metavar="SOURCE", type=Path)
     prepare.add_argument("output", metavar="OUTPUT", type=Path)
     prepare.add_argument("--protocol", metavar="P", help="how to split; each corpus has its own default")
@@ -75,6 +92,12 @@ def build_parser() -> ArgumentParser:
         metavar="M,M",
         type=lambda text: text.split(","),
         help="torgo: head, array or all (default); uaspeech: M2 to M8 (default: M5) or all",
+    )
+    prepare.add_argument(
+        "--subsets",
+        metavar="S,S",
+        type=lambda text: text.split(","),
+        help="librispeech: (default: all found)",
     )
     prepare.add_argument("--audio-version", metavar="V", help="uaspeech: noisereduce, original or normalized")
     prepare.add_argument(
@@ -109,6 +132,14 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument("output", metavar="OUTPUT", type=Path)
     evaluate.add_argument("--split", default="test", help="(default: test)")
     evaluate.add_argument("--baseline", metavar="MODEL", help="a model to compare with, clip by clip")
+    evaluate.add_argument("--snr", metavar="DB", type=_number(-99, 99), help="add seeded white noise")
+    evaluate.add_argument(
+        "--abstain",
+        metavar="RULE",
+        type=_abstention,
+        help="make gaps below a probability, below one `tuned` on validation, or by the `reference`",
+    )
+    evaluate.add_argument("--alpha", type=_number(0, 1), help="what RAS charges a word for a gap")
     _add_embed_audio(evaluate)
     _add_overwrite(evaluate)
 
@@ -128,6 +159,9 @@ def build_parser() -> ArgumentParser:
     transcribe.add_argument("--format", choices=("text", "json", "srt", "vtt"), default="text")
     transcribe.add_argument(
         "--output-dir", metavar="OUTPUT", type=Path, help="write a file for each recording"
+    )
+    transcribe.add_argument(
+        "--abstain", metavar="P", type=_number(0, 1), help="show words below this probability as gaps"
     )
     _add_overwrite(transcribe)
 
@@ -151,6 +185,10 @@ def build_parser() -> ArgumentParser:
     score.add_argument("dataset", metavar="DATASET", type=Path)
     score.add_argument("candidates", metavar="CANDIDATES.jsonl", type=Path, help='lines of {"id", "text"}')
     score.add_argument("--reward", choices=("default", "published"), default="default")
+
+    fit_alpha = add(commands.fit_alpha, "fit RAS's alpha to listeners' choices between transcripts")
+    fit_alpha.add_argument("table", metavar="TABLE.csv", type=Path, help="columns: reference, a, b, choice")
+    fit_alpha.add_argument("--language", type=str.lower, default="en", help="(default: en)")
 
     recipes = add(commands.recipes, "copy the recipes and launch configs into a folder")
     recipes.add_argument("output", metavar="OUTPUT", type=Path)

@@ -2,6 +2,9 @@
 
 import json
 from argparse import Namespace
+from dataclasses import asdict
+
+from apgrpo_hf.errors import InputError
 
 
 def adapt(args: Namespace) -> None:
@@ -11,7 +14,7 @@ def adapt(args: Namespace) -> None:
         model=args.model,
         anchor_model=args.anchor_model,
         ctc_model=args.ctc_model,
-        language=args.language,
+        language=args.language or "en",
         seed=args.seed,
         recipe_overrides={"max_steps": args.max_steps} if args.max_steps else {},
         embed_audio=args.embed_audio,
@@ -36,7 +39,7 @@ def prepare(args: Namespace) -> None:
         language=args.language,
         reader={
             name: vars(args)[name]
-            for name in ("microphones", "audio_version", "transcripts")
+            for name in ("microphones", "audio_version", "transcripts", "subsets")
             if vars(args)[name]
         },
         pseudo_sentences=args.pseudo_sentences,
@@ -64,6 +67,9 @@ def evaluate(args: Namespace) -> None:
         args.output,
         split=args.split,
         baseline=args.baseline,
+        snr=args.snr,
+        abstain=args.abstain,
+        alpha=workflow.ALPHA if args.alpha is None else args.alpha,
         embed_audio=args.embed_audio,
         overwrite=args.overwrite,
     )
@@ -86,7 +92,13 @@ def transcribe(args: Namespace) -> None:
     from apgrpo_hf.workflows.transcribe import transcribe_files
 
     for text in transcribe_files(
-        args.model, args.audio, args.language, args.format, args.output_dir, overwrite=args.overwrite
+        args.model,
+        args.audio,
+        args.language,
+        args.format,
+        args.output_dir,
+        abstain_below=args.abstain,
+        overwrite=args.overwrite,
     ):
         print(text, flush=True)
 
@@ -121,6 +133,16 @@ def score(args: Namespace) -> None:
 
     for row in score_candidates(args.dataset, args.candidates, args.reward):
         print(json.dumps(row, ensure_ascii=False))
+
+
+def fit_alpha(args: Namespace) -> None:
+    from apgrpo_hf.metrics import preferences
+
+    choices = preferences.read_preferences(args.table, args.language)
+    try:
+        print(json.dumps(asdict(preferences.fit_alpha(choices, args.language))))
+    except InputError as error:
+        raise InputError(f"{args.table}: {error}") from error
 
 
 def install_whisperx(args: Namespace) -> None:

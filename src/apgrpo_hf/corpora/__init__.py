@@ -1,6 +1,6 @@
 """One reader a corpus, each giving the same records, and the protocols that split them."""
 
-from apgrpo_hf.corpora import adresso, chat, folder, sjtu_pd, torgo, uaspeech
+from apgrpo_hf.corpora import adresso, chat, folder, librispeech, sjtu_pd, talcs, torgo, uaspeech
 from apgrpo_hf.corpora.records import Corpus
 
 CORPORA: dict[str, Corpus] = {
@@ -10,4 +10,6 @@ CORPORA: dict[str, Corpus] = {
     "uaspeech": uaspeech.CORPUS,
     "adresso": adresso.CORPUS,
     "chat": chat.CORPUS,
+    "librispeech": librispeech.CORPUS,
+    "talcs": talcs.CORPUS,
 }

@@ -100,3 +100,4 @@ class Corpus:
     download: Callable[[Path], None] | None = None
     names_its_takes: bool = False
     """A take has the same name in everyone's copy, whatever the microphone or the processing."""
+    language: str = "en"

@@ -35,6 +35,11 @@ def refuse_fold(fold: str | None) -> None:
         )
 
 
+def as_shipped(records: list[Record], fold: str | None, seed: int) -> None:
+    """The reader has set every split."""
+    refuse_fold(fold)
+
+
 def split_by_transcripts(records: list[Record], seed: int) -> None:
     """Seeded, by take. Scarce transcripts are spent on measuring, since training can do without them."""
     takes = shuffled((record.take for record in records), seed)

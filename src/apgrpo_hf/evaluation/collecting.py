@@ -11,9 +11,12 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, Comparison, Row
 from apgrpo_hf.evaluation.report import METRICS, PREDICTIONS
 from apgrpo_hf.markdown import as_text
+from apgrpo_hf.metrics.ras import ALPHA
 from apgrpo_hf.textfiles import read_json_lines, read_text
 
 _DATA = ("corpus", "protocol", "split", "language")
+# With the values that hold for an evaluation that does not state them.
+_OPTIONS = {"snr": None, "alpha": ALPHA}
 _COLUMNS = {"wer": "WER", "cer": "CER", "bleu4": "BLEU-4", "content_f1": "Content F1"}
 
 
@@ -21,7 +24,7 @@ def read_metrics(folder: Path) -> dict[str, Any]:
     try:
         metrics = json.loads(read_text(folder / METRICS))
         if all(key in metrics for key in (*_DATA, "population", "base_model")):
-            return metrics
+            return _OPTIONS | metrics
     except (json.JSONDecodeError, TypeError):
         pass
     raise InputError(f"{folder / METRICS} was not written by `apgrpo evaluate`.")
@@ -48,7 +51,7 @@ def pool_folds(folders: Sequence[Path]) -> Comparison:
         names = {fold.systems[key]["model"] for fold in folds}
         name = system["model"] if len(names) == 1 else f"{len(names)} folds' models"
         systems[key] = {"model": name, "base_model": system["base_model"], "method": system["method"]}
-    data = {key: first.metrics[key] for key in _DATA}
+    data = {key: first.metrics[key] for key in (*_DATA, *_OPTIONS)}
     return Comparison(data, systems, [row for fold in folds for row in fold.rows])
 
 
@@ -58,7 +61,11 @@ class _Fold:
         self.rows: list[Row] = [row for _, row in read_json_lines(folder / PREDICTIONS)]
         others = {key: self.metrics[key] for key in (BASELINE, ANCHOR_MODEL) if key in self.metrics}
         self.systems = {MODEL: self.metrics} | others
-        self.setting = [*(self.metrics[key] for key in _DATA), self.metrics["base_model"], *others]
+        self.setting = [
+            *(self.metrics[key] for key in (*_DATA, *_OPTIONS)),
+            self.metrics["base_model"],
+            *others,
+        ]
 
 
 def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
@@ -96,9 +103,10 @@ def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
 
 def _title(titles: dict[tuple[Any, ...], str], metrics: dict[str, Any], population: str) -> str:
     """Figures share a column only if they are for the same clips."""
-    identity = (*(metrics[key] for key in _DATA), metrics["references_id"], population)
+    identity = (*(metrics[key] for key in _DATA), metrics["references_id"], population, metrics["snr"])
     if identity not in titles:
         details = [each for each in (metrics["split"], population) if each not in ("test", "natural speech")]
+        details += [] if metrics["snr"] is None else [f"{metrics['snr']:g} dB"]
         title = metrics["corpus"] + (f" ({', '.join(details)})" if details else "")
         titles[identity] = f"{title} #{len(titles) + 1}" if title in titles.values() else title
     return titles[identity]

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from apgrpo_hf.corpora.records import CONTROL, PSEUDO_SENTENCE, UNDIAGNOSED
-from apgrpo_hf.metrics import WordErrors, count_word_errors, normalise, paired_interval
+from apgrpo_hf.metrics import WordErrors, count_word_errors, paired_interval
 from apgrpo_hf.metrics.anchors import anchor_coverage
+from apgrpo_hf.metrics.ras import RasCounts, count_ras, scored_words
 from apgrpo_hf.metrics.reconstruction import reconstruction
+from apgrpo_hf.placeholder import PLACEHOLDER
 
 Row = dict[str, Any]
 """A line of predictions.jsonl."""
@@ -32,7 +34,7 @@ def population(row: Row) -> str:
 @dataclass(frozen=True)
 class Comparison:
     data: dict[str, Any]
-    """`corpus`, `protocol`, `split` and `language`."""
+    """`corpus`, `protocol`, `split`, `language`, the `snr` of added noise, and RAS's `alpha`."""
     systems: dict[str, dict[str, Any]]
     """What is known of each model, under its key in the rows."""
     rows: list[Row]
@@ -64,11 +66,15 @@ class Comparison:
             [row["reference"] for row in rows], [row[system] for row in rows], self.data["language"]
         )
 
+    def ras(self, rows: Sequence[Row], system: str) -> RasCounts:
+        references, texts = [row["reference"] for row in rows], [row[system] for row in rows]
+        return count_ras(references, texts, self.data["language"], self.data["alpha"])
+
     def changed(self, rows: Sequence[Row]) -> list[Row]:
         return [row for row in rows if self.words(row[BASELINE]) != self.words(row[MODEL])]
 
     def words(self, text: str) -> list[str]:
-        return normalise(text, self.data["language"]).split()
+        return scored_words(text, self.data["language"])
 
     def _measure(self, rows: list[Row], *, briefly: bool = False) -> dict[str, Any]:
         transcribed = [row for row in rows if row["reference"]]
@@ -91,17 +97,20 @@ class Comparison:
             figures |= reconstruction(
                 [row[system] for row in transcribed], [row["reference"] for row in transcribed], language
             )
+            figures |= self.ras(transcribed, system).pooled()
             figures["wer_interval"] = paired_interval(
                 0, errors.errors, errors.words, [row["take"] for row in transcribed]
             )
         if anchored := [row for row in rows if row.get("anchors")]:
             texts, anchors = [row[system] for row in anchored], [row["anchors"] for row in anchored]
             figures["anchor_coverage"] = anchor_coverage(texts, anchors, language)["anchor_coverage"]
+        written = [word for row in rows for word in self.words(row[system])]
         return (
             self.systems[system]
             | figures
             | {
-                "predicted_words": sum(len(self.words(row[system])) for row in rows),
+                "predicted_words": len(written) - written.count(PLACEHOLDER),
+                "gaps": written.count(PLACEHOLDER),
                 "looping_clips": sum(system in row.get("looping", ()) for row in rows),
                 "seen_clips": sum(system in row.get("seen_by", ()) for row in rows),
             }
@@ -119,6 +128,11 @@ class Comparison:
             change["capped_wer"] = {
                 "difference": after.capped_wer - before.capped_wer,
                 "interval": paired_interval(before.capped_errors, after.capped_errors, after.words, takes),
+            }
+            old, new = self.ras(transcribed, BASELINE), self.ras(transcribed, MODEL)
+            change["ras"] = {
+                "difference": new.pooled()["ras"] - old.pooled()["ras"],
+                "interval": paired_interval(old.gains, new.gains, new.words, takes),
             }
         return change
 

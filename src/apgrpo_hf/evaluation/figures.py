@@ -1,13 +1,15 @@
 """Lays out the report's word diffs, timelines and curves. The template draws them."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from apgrpo_hf.checkpoints import METHOD_NAMES
+from apgrpo_hf.checkpoints import CHOOSER_NAMES, method_name
 from apgrpo_hf.evaluation.comparison import BASELINE, MODEL, Comparison, Row
 from apgrpo_hf.metrics.anchors import AnchorRule
+from apgrpo_hf.placeholder import GAP, PLACEHOLDER
 from apgrpo_hf.spelling.words import spoken_words
 
 _CLIPS_A_LIST, _CLIPS_WITHOUT_REFERENCE = 10, 40
@@ -37,12 +39,17 @@ def chosen_clips(comparison: Comparison) -> dict[str, list[Row]]:
 
 
 def word_diff(reference: list[str], words: list[str]) -> list[tuple[str, str]]:
-    """Runs of words, each marked `same`, `missing` or `wrong`."""
+    """Runs of words, each marked `same`, `missing`, `wrong` or `gap`."""
     runs = []
     for edit in Levenshtein.opcodes(reference, words):
         old, new = reference[edit.src_start : edit.src_end], words[edit.dest_start : edit.dest_end]
         runs += [("same", new)] if edit.tag == "equal" else [("missing", old), ("wrong", new)]
-    return [(mark, " ".join(run)) for mark, run in runs if run]
+    return [
+        ("gap", GAP) if is_gap else (mark, " ".join(part))
+        for mark, run in runs
+        for is_gap, part in groupby(run, PLACEHOLDER.__eq__)
+        if not (is_gap and mark == "missing")
+    ]
 
 
 def timeline(row: Row, language: str) -> list[dict[str, Any]]:
@@ -65,11 +72,11 @@ def charts(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     found = []
     for stage in stages:
         metric, logged = stage["chosen_by"], stage.get("curves", [])
-        series = [(f"Validation {metric.replace('wer', 'WER')}", stage.get("validation", []), metric)]
+        series = [(f"Validation {CHOOSER_NAMES[metric]}", stage.get("validation", []), metric)]
         names = _CURVES if stage["method"] == "grpo" else {"loss": "Training loss"}
         for title, entries, key in series + [(title, logged, key) for key, title in names.items()]:
             if points := [(entry["step"], entry[key]) for entry in entries if key in entry]:
-                found.append(_chart(f"{METHOD_NAMES[stage['method']]}: {title}", points, stage))
+                found.append(_chart(f"{method_name(stage)}: {title}", points, stage))
     return found
 
 

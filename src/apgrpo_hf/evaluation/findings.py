@@ -52,6 +52,14 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
             )
         else:
             lines.append(f"{name} is {metrics[key]:.3f}.")
+    if metrics["snr"] is not None:
+        lines.append(f"White noise was added to every clip, at an SNR of {metrics['snr']:g} dB.")
+    if metrics["gaps"] or metrics.get("baseline", {}).get("gaps"):
+        figure = f"RAS is {metrics['ras']:.3f}"
+        if "baseline" in metrics:
+            verdict = _judge(metrics["change"]["ras"], higher_is_better=True)
+            figure = f"RAS went from {metrics['baseline']['ras']:.3f} to {metrics['ras']:.3f}: {verdict}"
+        lines.append(f"The model left {metrics['gaps']} gaps, which WER counts as errors. {figure}.")
     if anchor := metrics.get("anchor_model"):
         line = f"The anchor model, {anchor['model']}, has a WER of {anchor['wer']:.3f}."
         if anchor["wer"] < metrics["wer"]:
@@ -60,10 +68,10 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _judge(change: dict[str, Any]) -> str:
+def _judge(change: dict[str, Any], *, higher_is_better: bool = False) -> str:
     if change["difference"] == 0:
         return "no change"
-    direction = "better" if change["difference"] < 0 else "worse"
+    direction = "better" if (change["difference"] > 0) == higher_is_better else "worse"
     if change["interval"] is None:
         return f"{direction}, on too few clips to tell it from chance"
     low, high = change["interval"]

@@ -12,48 +12,52 @@ from apgrpo_hf import checkpoints
 from apgrpo_hf.dataset.manifest import Manifest
 from apgrpo_hf.markdown import as_text
 from apgrpo_hf.outputs import write_text
+from apgrpo_hf.placeholder import PLACEHOLDER
 from apgrpo_hf.resources import shipped_folder
 
 CARD = "README.md"
+_LOCAL = "a local model"
 _FIGURES = {
     "wer": "WER",
     "capped_wer": "Capped WER",
     "cer": "CER",
     "bleu4": "BLEU-4",
     "content_f1": "Content F1",
+    "ras": "RAS",
 }
 
 
 def public_name(model: str) -> str:
-    return "a local model" if Path(model).is_absolute() or Path(model).is_dir() else model
+    return _LOCAL if Path(model).is_absolute() or Path(model).is_dir() else model
 
 
 def write_card(run: Path, metrics_file: Path | None = None) -> None:
     """A README that we did not write is left alone."""
     if not (run / CARD).exists() or b"- apgrpo-hf" in (run / CARD).read_bytes():
         metrics = json.loads(metrics_file.read_text(encoding="utf-8")) if metrics_file else None
-        write_text(run / CARD, adapter_card(run, checkpoints.base_model(str(run)), metrics))
+        write_text(run / CARD, model_card(run, checkpoints.origin(str(run)), metrics))
 
 
-def adapter_card(run: Path, base: str, metrics: dict[str, Any] | None, repo_id: str | None = None) -> str:
+def model_card(run: Path, base: str, metrics: dict[str, Any] | None, repo_id: str | None = None) -> str:
     """`metrics` is this adapter's metrics.json, of which only the pooled figures are shown."""
     summary = checkpoints.run_summary(str(run))
-    is_on_hub = public_name(base) == base
+    is_on_hub, is_adapter = public_name(base) != _LOCAL, checkpoints.is_adapter(str(run))
+    tokenizer = run / "tokenizer.json"
     licence = _licence(base) if is_on_hub else None
     metrics = metrics if metrics and metrics["wer"] is not None else None
     results = _model_index(metrics, summary["stages"][-1])
     header = ModelCardData(
         base_model=base if is_on_hub else None,
-        base_model_relation="adapter" if is_on_hub else None,
+        base_model_relation=("adapter" if is_adapter else "finetune") if is_on_hub else None,
         language=summary["language"],
-        library_name="peft",
+        library_name="peft" if is_adapter else "transformers",
         pipeline_tag="automatic-speech-recognition",
-        tags=["apgrpo-hf", "lora"],
+        tags=["apgrpo-hf", *(["lora"] if is_adapter else [])],
         model_name=(repo_id or "adapter").rpartition("/")[2] if results else None,
         eval_results=results or None,
     )
     return _render(
-        "adapter.md",
+        "model.md",
         header=header.to_yaml(),
         base=public_name(base),
         licence=licence,
@@ -61,9 +65,11 @@ def adapter_card(run: Path, base: str, metrics: dict[str, Any] | None, repo_id: 
         adapter=repo_id or "path/to/this/folder",
         language=summary["language"],
         stages=summary["stages"],
-        method_names=checkpoints.METHOD_NAMES,
+        method_name=checkpoints.method_name,
+        is_adapter=is_adapter,
+        abstains=tokenizer in checkpoints.model_files(run) and PLACEHOLDER.encode() in tokenizer.read_bytes(),
         metrics=metrics,
-        figures=_FIGURES,
+        figures={key: name for key, name in _FIGURES.items() if key in (metrics or ())},
     )
 
 
@@ -85,6 +91,8 @@ def _model_index(metrics: dict[str, Any] | None, stage: dict[str, Any]) -> list[
         if metrics["seen_clips"]:
             return []
     dataset = "private-recordings" if corpus == "folder" else corpus
+    if (metrics or stage["settings"]).get("snr") is not None:
+        dataset += "-with-noise"
     return [
         EvalResult(
             "automatic-speech-recognition",

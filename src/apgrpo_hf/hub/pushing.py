@@ -13,11 +13,11 @@ from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import httpx, validate_repo_id
 
 from apgrpo_hf import checkpoints
-from apgrpo_hf.checkpoints import ADAPTER_CONFIG, ADAPTER_WEIGHTS, RUN_SUMMARY
+from apgrpo_hf.checkpoints import ADAPTER_CONFIG, RUN_SUMMARY
 from apgrpo_hf.dataset.manifest import MANIFEST, Manifest
 from apgrpo_hf.dataset.writing import SHARDS
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.hub.cards import CARD, adapter_card, dataset_card, public_name
+from apgrpo_hf.hub.cards import CARD, dataset_card, model_card, public_name
 
 _STAGE_KEYS = ("method", "chosen_by", "best_step", "helped", "verdict", "data", "settings")
 logger = logging.getLogger(__name__)
@@ -64,26 +64,27 @@ def public_base_model(base: str, given: str | None) -> str:
     return base
 
 
-def adapter_parcel(
+def run_parcel(
     run: Path, repo_id: str, base_model: str | None = None, metrics: dict[str, Any] | None = None
 ) -> Parcel:
-    """All but the weights is written anew, from fields that name no speaker, clip or path."""
-    summary = checkpoints.run_summary(str(run)) if (run / ADAPTER_WEIGHTS).is_file() else {}
+    """The summary and the card are written anew, from fields that name no speaker, clip or path."""
+    summary = checkpoints.run_summary(str(run)) if checkpoints.weights_digest(str(run)) else {}
     if not summary:
-        raise InputError(f"{run} is not a finished run: it lacks {ADAPTER_WEIGHTS} or {RUN_SUMMARY}.")
-    if metrics and metrics.get("adapter_digest") != checkpoints.adapter_digest(str(run)):
+        raise InputError(f"{run} is not a finished run: it lacks its weights or {RUN_SUMMARY}.")
+    if metrics and metrics.get("adapter_digest") != checkpoints.weights_digest(str(run)):
         raise InputError(f"That evaluation measured {metrics['model']} with other weights than {run} has.")
-    config = checkpoints.read_config(str(run))
-    base = public_base_model(config["base_model_name_or_path"], base_model)
+    files: dict[str, Path | bytes] = {path.name: path for path in checkpoints.model_files(run)}
     shared = {key: summary[key] for key in ("format_version", "language", "helped")}
     shared["stages"] = [{key: stage[key] for key in _STAGE_KEYS} for stage in summary["stages"]]
-    files: dict[str, Path | bytes] = {
-        ADAPTER_CONFIG: _json(config | {"base_model_name_or_path": base}),
-        ADAPTER_WEIGHTS: run / ADAPTER_WEIGHTS,
-        RUN_SUMMARY: _json(shared),
-        CARD: adapter_card(run, base, metrics, repo_id).encode(),
-    }
-    return Parcel("model", files)
+    if ADAPTER_CONFIG in files:
+        config = checkpoints.read_config(str(run))
+        base = public_base_model(config["base_model_name_or_path"], base_model)
+        files[ADAPTER_CONFIG] = _json(config | {"base_model_name_or_path": base})
+    else:
+        base = shared["base_model"] = base_model or public_name(checkpoints.origin(str(run)))
+    files |= {RUN_SUMMARY: _json(shared), CARD: model_card(run, base, metrics, repo_id).encode()}
+    # Beside a whole model, an earlier adapter is what would be loaded.
+    return Parcel("model", files, "adapter_*")
 
 
 def dataset_parcel(folder: Path, *, public: bool) -> Parcel:
@@ -156,13 +157,11 @@ def send(parcel: Parcel, destination: Destination) -> str:
     return str(address)
 
 
-def push_adapter(run: Path, destination: Destination, base_model: str | None) -> str:
+def push_run(run: Path, destination: Destination, base_model: str | None) -> str:
     try:
-        return send(adapter_parcel(run, destination.repo_id, base_model), destination)
+        return send(run_parcel(run, destination.repo_id, base_model), destination)
     except InputError as error:
-        raise InputError(
-            f"{error}\nThe adapter is safe in {run}: send it later with `apgrpo push`."
-        ) from error
+        raise InputError(f"{error}\nThe model is safe in {run}: send it later with `apgrpo push`.") from error
 
 
 def _require_visibility(api: HfApi, destination: Destination, repo_type: str) -> Any:

@@ -7,7 +7,7 @@ import jiwer
 import sacrebleu
 
 from apgrpo_hf.metrics.function_words import FUNCTION_WORDS
-from apgrpo_hf.metrics.normaliser import normalise
+from apgrpo_hf.metrics.normaliser import join_han, normalise
 
 ERROR_KINDS = ("substitutions", "deletions", "insertions")
 _KIND_OF = dict(zip(("substitute", "delete", "insert"), ERROR_KINDS, strict=True))
@@ -46,7 +46,7 @@ def reconstruction(
     return {
         "wer": errors.total() / size,
         "capped_wer": capped / size,
-        "cer": float(jiwer.cer(said, written)),
+        "cer": float(jiwer.cer(list(map(join_han, said)), list(map(join_han, written)))),
         "bleu4": min(sacrebleu.corpus_bleu(written, [said], force=True).score / 100, 1.0),
         "content_f1": 2 * shared / content if content else 1.0,
         **{name: errors[name] for kind in ERROR_KINDS for name in (f"content_{kind}", f"function_{kind}")},

@@ -25,6 +25,7 @@ class AudioLanguageModelPolicy(AutoregressivePolicy):
         "encoder": _ENCODER,
         "decoder": _DECODER,
     }
+    may_train_whole = False
     # Before fine-tuning, a chat model may wrap its transcript in a sentence.
     spare_tokens = 32
     feature_mask: ClassVar[str]
@@ -64,12 +65,6 @@ class AudioLanguageModelPolicy(AutoregressivePolicy):
     @property
     def max_completion_tokens(self) -> int:
         return 1024
-
-    def token_ids(self, text: str) -> list[int]:
-        return [
-            *self.tokenizer.encode(text.strip(), add_special_tokens=False, split_special_tokens=True),
-            self.end_token,
-        ]
 
     def inputs(self, clips: Sequence[np.ndarray], **options: Any) -> Any:
         """What the model's own `forward` and `generate` take."""

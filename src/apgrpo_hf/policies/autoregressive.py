@@ -13,7 +13,8 @@ from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Completions, Policy, Scores
 from apgrpo_hf.policies.encodings import EncodingCache
-from apgrpo_hf.policies.sampling import distinct_histories, draw_tokens, uniform_draws
+from apgrpo_hf.policies.sampling import distinct_histories, draw_tokens, nucleus, uniform_draws
+from apgrpo_hf.policies.vocabulary import rename_rarest_token
 
 # A limit that grows with the audio stops a loop early. Fast English takes about 5 tokens a second;
 # languages that the tokenizer spells in bytes take several times that.
@@ -47,8 +48,14 @@ class AutoregressivePolicy(Policy):
         self.register_buffer("_bans", bans, persistent=False)
         self.register_buffer("_opening_bans", torch.tensor(at_the_start, dtype=torch.long), persistent=False)
 
-    @abstractmethod
-    def _encoder_modules(self) -> list[nn.Module]: ...
+    def add_placeholder(self) -> None:
+        if self.placeholder is None:
+            banned = {*self._bans.nonzero()[:, 0].tolist(), *self._opening_bans.tolist()}
+            self._reassign([rename_rarest_token(self.tokenizer, banned)])
+
+    def forbid_placeholder(self) -> None:
+        if self.placeholder is not None:
+            self._bans[self.placeholder] = -torch.inf
 
     @abstractmethod
     def _run_encoder(self, clips: Sequence[np.ndarray]) -> Sequence[Tensor]:
@@ -87,6 +94,7 @@ class AutoregressivePolicy(Policy):
         temperature: float,
         seeds: Sequence[int],
         *,
+        top_p: float = 1.0,
         scored_next: bool = False,
     ) -> Completions:
         limits = torch.tensor(
@@ -114,7 +122,7 @@ class AutoregressivePolicy(Policy):
             positions = torch.full((len(states),), step, device=self.device)
             distributions = self._next_token_log_probs(states, positions, temperature or 1.0)
             if temperature:
-                chosen = draw_tokens(distributions, twins, draws[..., step][writing])
+                chosen = draw_tokens(nucleus(distributions, top_p), twins, draws[..., step][writing])
             else:
                 chosen = distributions.argmax(dim=-1)[twins]
             tokens[..., step][writing] = chosen

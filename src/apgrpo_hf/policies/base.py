@@ -4,18 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import regex
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from apgrpo_hf.errors import InputError
+from apgrpo_hf.placeholder import PLACEHOLDER
+from apgrpo_hf.policies.trainable import Trainable
+from apgrpo_hf.policies.vocabulary import placeholder_token
 
-_TRAINED, _REFERENCE = "default", "reference"
+_HAN = regex.compile(r"\p{Han}")
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Word(NamedTuple):
     probability: float
 
 
-class Policy(nn.Module, ABC):
+class Policy(Trainable, ABC):
     """A model with its processor. Clips are 16 kHz waveforms, and any prompt is the family's business.
 
     Whatever a group can share (an encoder's output, a prompt's keys and values) is shared inside `sample`
@@ -52,13 +52,11 @@ class Policy(nn.Module, ABC):
     model_class: ClassVar[Any]
     usual_dtype: ClassVar[torch.dtype | str] = "auto"
     config_overrides: ClassVar[dict[str, Any]] = {}
-    lora_targets: ClassVar[dict[str, str]]
-    """Patterns of module names, for the presets `all`, `encoder` and `decoder`."""
+    opening: ClassVar[str] = ""
+    """What the model writes before its first word."""
 
     def __init__(self, model: Any, processor: Any, language: str) -> None:
-        super().__init__()
-        self.model = model
-        self.processor = processor
+        super().__init__(model, processor)
         self.language = language
         self.revisits_clips = False
         """Set by trainers: what frozen weights make of a clip is then worth keeping in memory."""
@@ -68,6 +66,8 @@ class Policy(nn.Module, ABC):
         """Set under ZeRO-3, where `forward` must call the same modules equally often on every process."""
         self.seen_takes: set[str] = set()
         """The fingerprints of what the weights were trained on, as far as is known."""
+        self.origin: str = model.name_or_path
+        """The model that the first stage of training started from."""
         self.earlier_stages: list[dict[str, Any]] = []
         """The summaries of the runs behind the adapter."""
         self.end_token: int = processor.tokenizer.eos_token_id
@@ -89,10 +89,12 @@ class Policy(nn.Module, ABC):
         temperature: float,
         seeds: Sequence[int],
         *,
+        top_p: float = 1.0,
         scored_next: bool = False,
     ) -> Completions:
         """Draw a group for each clip, from that clip's seed alone. Temperature 0 is greedy.
 
+        `top_p` narrows the draw, but as in TRL, not the distribution that gives the log-probabilities.
         `scored_next` promises that the next `forward` with gradients is for these clips and these weights,
         so that it can go on from the sampler's encoding.
         """
@@ -104,8 +106,12 @@ class Policy(nn.Module, ABC):
         """Score each completion's tokens."""
 
     @abstractmethod
-    def token_ids(self, text: str) -> list[int]:
-        """The completion that writes `text`, end token included."""
+    def add_placeholder(self) -> None:
+        """Let the model write `<ph>`, as one token. It does nothing if the model can already."""
+
+    @abstractmethod
+    def forbid_placeholder(self) -> None:
+        """Make the model guess where it would abstain."""
 
     @property
     @abstractmethod
@@ -146,6 +152,21 @@ class Policy(nn.Module, ABC):
         finally:
             self.padding_stride = before
 
+    @property
+    def placeholder(self) -> int | None:
+        return placeholder_token(self.tokenizer)
+
+    def token_ids(self, text: str) -> list[int]:
+        """The completion that writes `text`, end token included. Control tokens in it stay plain text."""
+        placeholder, ids = self.placeholder, []
+        for index, stretch in enumerate([text] if placeholder is None else text.split(PLACEHOLDER)):
+            if index and placeholder is not None:
+                ids.append(placeholder)
+            if stretch.strip():
+                spaced = (" " if index else self.opening) + stretch.strip()
+                ids += self.tokenizer.encode(spaced, add_special_tokens=False, split_special_tokens=True)
+        return [*ids, self.end_token]
+
     def completions_of(self, texts: Sequence[str]) -> Completions:
         """Known transcripts, as groups of one."""
         rows = [torch.tensor(self.token_ids(text), device=self.device) for text in texts]
@@ -167,9 +188,8 @@ class Policy(nn.Module, ABC):
     def greedy(self, clips: Sequence[np.ndarray]) -> Completions:
         return self.sample(clips, 1, 0.0, [0] * len(clips))
 
-    def recognise(self, clips: Sequence[np.ndarray]) -> list[list[Word]]:
-        """Each clip's greedy transcript as words, with the mean probability of a word's tokens."""
-        completions = self.greedy(clips)
+    def words(self, completions: Completions) -> list[list[Word]]:
+        """Each clip's one transcript as words, with the mean probability of a word's tokens."""
         assert completions.log_probs is not None
         return [
             self._words(tokens[mask].tolist(), log_probs[mask].exp().tolist())
@@ -180,7 +200,11 @@ class Policy(nn.Module, ABC):
 
     def _words(self, tokens: list[int], probabilities: list[float]) -> list[Word]:
         pieces = [self._decode([token]) for token in tokens]
-        starts = [index for index, piece in enumerate(pieces) if index == 0 or piece[:1].isspace()]
+        starts = [0]
+        for index, piece in enumerate(pieces[1:], start=1):
+            # Chinese has no spaces, so there a word ends with any token that completes a character.
+            if piece[:1].isspace() or _HAN.match(self._decode(tokens[starts[-1] : index])[-1:]):
+                starts.append(index)
         words = []
         for start, end in zip(starts, [*starts[1:], len(tokens)], strict=True):
             # Doubt about a comma is not doubt about the word before it.
@@ -192,58 +216,3 @@ class Policy(nn.Module, ABC):
 
     def _decode(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-
-    @property
-    def has_adapter(self) -> bool:
-        return isinstance(self.model, PeftModel)
-
-    def add_adapter(self, config: LoraConfig) -> None:
-        """Add LoRA. `target_modules` may be one of the `lora_targets` presets, and defaults to `decoder`."""
-        if self.has_adapter:
-            raise InputError("The model already has an adapter: leave out `peft_config` to continue it.")
-        targets = config.target_modules or "decoder"
-        if isinstance(targets, str):
-            config.target_modules = self.lora_targets.get(targets, targets)
-        try:
-            self.model = get_peft_model(self.model, config)
-        except ValueError as error:
-            raise InputError(f"LoRA cannot be added: {error}") from error
-
-    def save_adapter(self, folder: Path) -> None:
-        # DeepSpeed trains a bfloat16 copy, and an adapter's file should not depend on the launch.
-        weights = {
-            name: weight.detach().float()
-            for name, weight in self.model.named_parameters()
-            if f".{_TRAINED}" in name
-        }
-        self.model.save_pretrained(
-            folder, selected_adapters=[_TRAINED], save_embedding_layers=False, state_dict=weights
-        )
-
-    def load_adapter_weights(self, path: Path) -> None:
-        set_peft_model_state_dict(self.model, load_file(path), _TRAINED)
-
-    def freeze_reference(self) -> None:
-        """Keep a copy of today's adapter for `as_reference`."""
-        weights = get_peft_model_state_dict(self.model, save_embedding_layers=False)
-        if not any(weight.any() for name, weight in weights.items() if "lora_A" not in name):
-            return  # A new adapter changes nothing, so switching it off gives the same policy.
-        self.model.add_adapter(_REFERENCE, self.model.peft_config[_TRAINED])
-        set_peft_model_state_dict(self.model, weights, _REFERENCE)
-        self.model.set_adapter(_TRAINED)
-
-    @contextmanager
-    def as_reference(self) -> Iterator[None]:
-        """Be the policy that training started from."""
-        if _REFERENCE not in self.model.peft_config:
-            with self.model.disable_adapter():
-                yield
-            return
-        self.model.set_adapter(_REFERENCE)
-        try:
-            yield
-        finally:
-            self.model.set_adapter(_TRAINED)
-
-    def activation_checkpointing_enable(self, **options: Any) -> None:
-        self.model.activation_checkpointing_enable(**options)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from peft import PeftModel
+from transformers import AutoTokenizer
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from apgrpo_hf import checkpoints
@@ -62,9 +63,13 @@ def load_policy(
     family = check_model(name, language)
     base = checkpoints.portable_name(checkpoints.base_model(name))
     model = _load_weights(family, base, dtype or family.usual_dtype)
+    processor = family.load_processor(base)
     if checkpoints.is_adapter(name):
         model = PeftModel.from_pretrained(model, name, is_trainable=True, torch_device="cpu")
-    policy = family(model, family.load_processor(base), language)
+        if model.peft_config["default"].trainable_token_indices and checkpoints.find(name, "tokenizer.json"):
+            processor.tokenizer = AutoTokenizer.from_pretrained(name)
+    policy = family(model, processor, language)
+    policy.origin = checkpoints.origin(name)
     policy.seen_takes = checkpoints.seen_takes(name) | checkpoints.seen_takes(base)
     policy.earlier_stages = summary.get("stages", [])
     return policy.to(device).eval()

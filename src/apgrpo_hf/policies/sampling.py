@@ -1,5 +1,6 @@
 """Draws tokens, for any model family."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -26,6 +27,19 @@ def distinct_histories(tokens: Tensor, mask: Tensor, first_step: int = 0) -> tup
     is_distinct = mask & (first_twin == torch.arange(tokens.shape[1], device=tokens.device)[:, None])
     indices = is_distinct.flatten().cumsum(dim=0).view_as(mask) - 1
     return is_distinct, indices.gather(1, first_twin)[mask]
+
+
+def nucleus(log_probs: Tensor, top_p: float) -> Tensor:
+    """Each row with only its likeliest tokens, as few as hold `top_p` of its probability."""
+    if top_p >= 1:
+        return log_probs
+    # All the tokens below this level together hold less than 1 - top_p, so they need no sorting.
+    candidates = (log_probs >= math.log((1 - top_p) / log_probs.shape[-1])).sum(dim=-1).max()
+    values, tokens = log_probs.topk(int(candidates))
+    is_past = values.exp().cumsum(dim=-1) - values.exp() >= top_p
+    return torch.full_like(log_probs, -torch.inf).scatter_(
+        -1, tokens, values.masked_fill(is_past, -torch.inf)
+    )
 
 
 def draw_tokens(log_probs: Tensor, rows: Tensor, uniform: Tensor) -> Tensor:

@@ -33,6 +33,7 @@ def _prefix(settings: Any, language: str, name: str) -> list[int]:
 
 class WhisperPolicy(AutoregressivePolicy):
     model_class = WhisperForConditionalGeneration
+    opening = " "
     # Its checkpoints are stored in float16, in which training is unstable.
     usual_dtype = torch.float32
     # Sampler and scorer must agree, so nothing in the model may be random.
@@ -49,6 +50,9 @@ class WhisperPolicy(AutoregressivePolicy):
         super().__init__(model, processor, language)
         settings = model.generation_config
         self._prefix = _prefix(settings, language, model.name_or_path)
+        if settings.is_multilingual:
+            # For a saved checkpoint. Whisper would guess the language, often wrongly for disordered speech.
+            settings.language, settings.task, settings.forced_decoder_ids = language, "transcribe", None
         # Every id after the end token is a control token or a timestamp.
         controls = range(self.end_token + 1, model.config.vocab_size)
         self._ban([*controls, *(settings.suppress_tokens or [])], settings.begin_suppress_tokens or [])
@@ -68,11 +72,6 @@ class WhisperPolicy(AutoregressivePolicy):
     @property
     def max_completion_tokens(self) -> int:
         return self.model.config.max_target_positions - len(self._prefix)
-
-    def token_ids(self, text: str) -> list[int]:
-        # Whisper learnt to open with a space. Control tokens typed into a transcript stay plain text.
-        ids = self.tokenizer.encode(" " + text.strip(), add_special_tokens=False, split_special_tokens=True)
-        return [*ids, self.end_token]
 
     def layer_stacks(self, seconds: float, text_tokens: int) -> list[tuple[nn.Module, int, int]]:
         encoder, decoder = self.model.get_encoder().layers, self.model.get_decoder().layers

@@ -15,6 +15,7 @@ from apgrpo_hf.rewards.default import DefaultReward
 from apgrpo_hf.rewards.gate import AnchorGate
 from apgrpo_hf.rewards.options import check_options
 from apgrpo_hf.rewards.published import PublishedReward
+from apgrpo_hf.rewards.ras import RasReward
 from apgrpo_hf.rewards.wer import WerReward
 
 REWARDS: dict[str, Callable[..., Any]] = {
@@ -22,6 +23,7 @@ REWARDS: dict[str, Callable[..., Any]] = {
     "published": PublishedReward,
     "anchor_gate": AnchorGate.from_context,
     "wer": WerReward,
+    "ras": RasReward,
     "bertscore": BertScoreReward,
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from apgrpo_hf.errors import InputError
 
-_FRACTIONS = ("confidence", "similarity")
+_FRACTIONS = ("confidence", "similarity", "alpha")
 
 
 def check_options(name: str, factory: Callable[..., Any], options: Any) -> None:

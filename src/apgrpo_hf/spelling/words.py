@@ -6,6 +6,8 @@ from functools import lru_cache
 import regex
 from num2words import num2words
 
+from apgrpo_hf.placeholder import between_placeholders
+
 _PUNCTUATION = r""".,;:!?'"“”„«»¿¡।،؟\-–—"""
 _TOKEN = regex.compile(
     rf"""(?P<currency>[$£€])?(?P<number>[0-9]+(?:,[0-9]{{3}})*(?:\.[0-9]+)?)(?P<suffix>(?:st|nd|rd|th|'?s)\b)?
@@ -36,6 +38,7 @@ def spoken_words(text: str, language: str = "en") -> tuple[str, ...]:
     """Lower-case words, with numbers spelt out. What cannot be said becomes a word of `UNVOICEABLE`."""
     readings = _ENGLISH_READINGS if language == "en" else {}
     words: list[str] = []
+    text = f" {UNVOICEABLE} ".join(map(str.strip, between_placeholders(text)))
     for token in _TOKEN.finditer(unicodedata.normalize("NFKC", text).lower().replace("’", "'")):
         if token["number"]:
             words += _read_number(token["number"], token["suffix"], language)

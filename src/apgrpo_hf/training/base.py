@@ -17,19 +17,21 @@ from datasets import Dataset
 from peft import LoraConfig
 from transformers import TrainerControl, set_seed
 
-from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS, RUN_FORMAT_VERSION, RUN_SUMMARY, SEEN_TAKES
+from apgrpo_hf.checkpoints import RUN_FORMAT_VERSION, RUN_SUMMARY, SEEN_TAKES
 from apgrpo_hf.corpora.records import CONTROL
 from apgrpo_hf.dataset.reading import require_columns, transcribed_rows, waveform, with_array_ppg
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.hub.cards import write_card
-from apgrpo_hf.hub.pushing import check_access, public_base_model, push_adapter
+from apgrpo_hf.hub.pushing import check_access, public_base_model, push_run
 from apgrpo_hf.metrics import count_word_errors, is_looping
+from apgrpo_hf.metrics.ras import count_ras
 from apgrpo_hf.outputs import write_json
-from apgrpo_hf.perturbation import augment, seed_of
+from apgrpo_hf.perturbation import add_white_noise, augment, seed_of
+from apgrpo_hf.placeholder import between_placeholders
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.training.checkpointing import AdapterTrainer
+from apgrpo_hf.training.checkpointing import CheckpointingTrainer
 from apgrpo_hf.training.config import SpeechTrainingConfig
-from apgrpo_hf.training.selection import Selection, Validation
+from apgrpo_hf.training.selection import BY_TRANSCRIPTS, Selection, Validation
 from apgrpo_hf.training.sharding import whole_weights
 
 _CURVES = ("loss", "reward", "coverage", "mu", "kl")
@@ -56,14 +58,14 @@ def select_validation(dataset: Dataset, metric: str | None) -> Dataset:
         dataset = dataset.select(
             [index for index, condition in enumerate(dataset["condition"]) if condition != CONTROL]
         )
-    if metric == "wer":
+    if metric in BY_TRANSCRIPTS:
         dataset = dataset.select(transcribed_rows(dataset))
     if not len(dataset):
         raise InputError(f"The validation split has no clip to measure {metric} on.")
     return with_array_ppg(dataset)
 
 
-class SpeechTrainer(AdapterTrainer):
+class SpeechTrainer(CheckpointingTrainer):
     """Subclasses turn a step's batches into model inputs, and give the loss summed over tokens."""
 
     method: str
@@ -80,12 +82,13 @@ class SpeechTrainer(AdapterTrainer):
     ) -> None:
         require_columns(train_dataset, ("id", "audio"), "The training split")
         eval_dataset = select_validation(eval_dataset, args.metric_for_best_model)
-        if peft_config is not None or not model.has_adapter:
+        if peft_config is not None or not (model.has_adapter or model.trains_whole):
             set_seed(args.seed)
             model.add_adapter(peft_config or LoraConfig(r=16, lora_alpha=32))
         self._pushes = args.push_to_hub
         if self._pushes:
-            public_base_model(model.model.name_or_path, args.hub_base_model)
+            if model.has_adapter:
+                public_base_model(model.model.name_or_path, args.hub_base_model)
             check_access(args.destination())
             # Trainer's own push would send the whole output folder, and in public.
             args = copy.copy(args)
@@ -129,11 +132,16 @@ class SpeechTrainer(AdapterTrainer):
 
     def _distorted(self, batch: Batch) -> Batch:
         """Only the policy's input changes. The rows, and so the evidence, stay as they were."""
-        if not self.args.augment:
-            return batch
-        seeds = (self._seed(row["id"], "augment") for row in batch.rows)
-        pairs = zip(batch.clips, seeds, strict=True)
-        return Batch(batch.rows, [augment(clip, seed, self.policy.max_samples) for clip, seed in pairs])
+        clips = []
+        for clip, row in zip(batch.clips, batch.rows, strict=True):
+            if self.args.augment:
+                clip = augment(clip, self._seed(row["id"], "augment"), self.policy.max_samples)
+            clips.append(self._with_noise(clip, self._seed(row["id"], "noise")))
+        return Batch(batch.rows, clips)
+
+    def _with_noise(self, clip: np.ndarray, seed: int) -> np.ndarray:
+        ratios = self.args.noise_ratios()
+        return add_white_noise(clip, ratios[seed % len(ratios)], seed)
 
     def compute_loss(
         self,
@@ -166,8 +174,8 @@ class SpeechTrainer(AdapterTrainer):
     def train(self, resume_from_checkpoint: str | bool | None = None, **options: Any) -> Any:
         """Train, then leave the best adapter on validation both in the model and in `output_dir`."""
         output = Path(self.args.output_dir)
-        if not resume_from_checkpoint and (output / ADAPTER_WEIGHTS).exists():
-            raise InputError(f"{output} already holds an adapter. Choose another output_dir, or resume.")
+        if not resume_from_checkpoint and (output / self.policy.weights_file).exists():
+            raise InputError(f"{output} already holds a model. Choose another output_dir, or resume.")
         self.args.eval_on_start = not resume_from_checkpoint
         self.selection.history.clear()
         # fp16 training overflows by design, and skips those steps itself.
@@ -181,7 +189,7 @@ class SpeechTrainer(AdapterTrainer):
         if self.selection.history[-1].step != self.state.global_step:
             self._evaluate(None, None)
         self.accelerator.wait_for_everyone()
-        self._load_adapter(output / ADAPTER_WEIGHTS)
+        self._load_weights(output / self.policy.weights_file)
         if self.args.should_save:
             self.state.save_to_json(str(output / "trainer_state.json"))
             if self.selection.best.step:
@@ -197,7 +205,6 @@ class SpeechTrainer(AdapterTrainer):
 
     def summary(self) -> dict[str, Any]:
         """The content of run.json. `stages` ends with this run, after those behind its starting adapter."""
-        lora = self.policy.model.peft_config["default"]
         logged = [entry for entry in self.state.log_history if "loss" in entry]
         outcome = {
             "method": self.method,
@@ -208,8 +215,7 @@ class SpeechTrainer(AdapterTrainer):
         }
         stage = outcome | {
             "data": self.data_description | {"training_clips": len(self.train_dataset)},
-            "settings": {"steps": self.state.global_step, "lora_r": lora.r, "lora_alpha": lora.lora_alpha}
-            | self._settings(),
+            "settings": self._settings(),
             "validation": [
                 {"step": entry.step, **entry.metrics, "rejected": entry.rejected}
                 for entry in self.selection.history
@@ -220,18 +226,21 @@ class SpeechTrainer(AdapterTrainer):
             ],
         }
         identity = {"format_version": RUN_FORMAT_VERSION, "language": self.policy.language}
+        if not self.policy.has_adapter:
+            identity["base_model"] = self.policy.origin
         return identity | outcome | {"stages": [*self.policy.earlier_stages, stage]}
 
     def _settings(self) -> dict[str, Any]:
         args = self.args
         clips = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        return {
-            "clips_a_step": clips,
-            "learning_rate": args.learning_rate,
-            "seed": args.seed,
-            "augment": args.augment,
-            "padding_stride": args.padding_stride,
-        }
+        settings: dict[str, Any] = {"steps": self.state.global_step, "clips_a_step": clips}
+        if self.policy.has_adapter:
+            lora = self.policy.model.peft_config["default"]
+            settings |= {"lora_r": lora.r, "lora_alpha": lora.lora_alpha}
+        if args.snr:
+            settings["snr"] = ", ".join(args.snr)
+        names = ("learning_rate", "seed", "augment", "padding_stride")
+        return settings | {name: getattr(args, name) for name in names}
 
     def _evaluate(
         self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False
@@ -265,12 +274,14 @@ class SpeechTrainer(AdapterTrainer):
         size = self.args.per_device_eval_batch_size
         for first in range(0, len(share), size):
             batch = collate([dataset[index] for index in share[first : first + size]])
+            seeds = (seed_of(row["id"]) for row in batch.rows)
             with self.accelerator.autocast():
-                completions = self.policy.greedy(batch.clips)
+                completions = self.policy.greedy(list(map(self._with_noise, batch.clips, seeds)))
             texts, finished = self.policy.texts(completions), self.policy.finished(completions)[:, 0].tolist()
             figures = self._clip_metrics(texts, batch)
             for offset, text in enumerate(texts):
-                words = len(text.split()) if finished[offset] and not is_looping(text) else -1
+                written = " ".join(between_placeholders(text)).split()
+                words = len(written) if finished[offset] and not is_looping(text) else -1
                 yield (
                     share[first + offset],
                     text,
@@ -289,9 +300,12 @@ class SpeechTrainer(AdapterTrainer):
         for name in all_figures[0]:
             if known := [each[name] for each in all_figures if not np.isnan(each[name])]:
                 metrics[name] = fmean(known)
-        if self.selection.metric == "wer":
-            errors = count_word_errors(list(dataset["text"]), all_texts, self.policy.language)
+        if self.selection.metric in BY_TRANSCRIPTS:
+            references, language = list(dataset["text"]), self.policy.language
+            errors = count_word_errors(references, all_texts, language)
             metrics |= {"wer": errors.wer, "capped_wer": errors.capped_wer}
+            if self.selection.metric == "ras":
+                metrics |= count_ras(references, all_texts, language, self.args.ras_alpha).pooled()
         return Validation(self.state.global_step, metrics, list(all_words))
 
     def _seen_takes(self) -> set[str]:
@@ -308,7 +322,7 @@ class SpeechTrainer(AdapterTrainer):
 
     def push_to_hub(self) -> str:
         """Send the finished adapter in `output_dir`, and nothing else. Gives the repository's address."""
-        return push_adapter(Path(self.args.output_dir), self.args.destination(), self.args.hub_base_model)
+        return push_run(Path(self.args.output_dir), self.args.destination(), self.args.hub_base_model)
 
 
 def _refuse_non_finite(gradient: torch.Tensor) -> None:

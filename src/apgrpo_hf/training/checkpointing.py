@@ -1,6 +1,7 @@
-"""Saves and restores a policy's adapter, and a trainer's own state, beside what Trainer keeps."""
+"""Saves and restores a policy's trained weights, and a trainer's own state, beside what Trainer keeps."""
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,16 @@ import torch
 from transformers import Trainer
 from transformers.integrations.deepspeed import deepspeed_load_checkpoint
 
-from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS, SEEN_TAKES
+from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS, MODEL_WEIGHTS, SEEN_TAKES
 from apgrpo_hf.outputs import write_json
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training.sharding import whole_weights
 
 CHECKPOINT_STATE = "speech_trainer_state.json"
-BEST_WEIGHTS = "best_adapter_model.safetensors"
 
 
-class AdapterTrainer(Trainer):
-    """Every process calls each of these methods. `output_dir` holds the best adapter so far."""
+class CheckpointingTrainer(Trainer):
+    """Every process calls each of these methods. `output_dir` holds the best weights so far."""
 
     policy: Policy
 
@@ -33,13 +33,13 @@ class AdapterTrainer(Trainer):
         raise NotImplementedError
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """Write beside the old files and then swap, so that a kill cannot leave half an adapter."""
+        """Write beside the old files and then swap, so that a kill cannot leave half a file."""
         folder = Path(output_dir or self.args.output_dir)
-        draft = folder / ".adapter-draft"
+        draft = folder / ".draft"
         with whole_weights(self.policy):
             if not self.args.should_save:
                 return
-            self.policy.save_adapter(draft)
+            self.policy.save(draft)
         # PEFT's placeholder card says nothing, and must not replace a user's README.
         (draft / "README.md").unlink(missing_ok=True)
         write_json(folder / SEEN_TAKES, sorted(self._seen_takes()))
@@ -47,9 +47,9 @@ class AdapterTrainer(Trainer):
             path.replace(folder / path.name)
         draft.rmdir()
 
-    def _load_adapter(self, path: Path) -> None:
+    def _load_weights(self, path: Path) -> None:
         with whole_weights(self.policy, to_change=True):
-            self.policy.load_adapter_weights(path)
+            self.policy.load_weights(path)
 
     def _save_checkpoint(self, model: torch.nn.Module, trial: Any) -> None:
         folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
@@ -57,7 +57,8 @@ class AdapterTrainer(Trainer):
             # Trainer's state marks a whole checkpoint, so any from an earlier try goes first.
             (folder / "trainer_state.json").unlink(missing_ok=True)
             write_json(folder / CHECKPOINT_STATE, self._own_state())
-            (folder / BEST_WEIGHTS).write_bytes(Path(self.args.output_dir, ADAPTER_WEIGHTS).read_bytes())
+            weights = self.policy.weights_file
+            shutil.copyfile(Path(self.args.output_dir, weights), folder / f"best_{weights}")
         super()._save_checkpoint(model, trial)
 
     def _save_rng_state(self, output_dir: str) -> None:
@@ -68,9 +69,9 @@ class AdapterTrainer(Trainer):
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         folder = Path(resume_from_checkpoint)
         self._restore_own_state(json.loads((folder / CHECKPOINT_STATE).read_text(encoding="utf-8")))
-        self._load_adapter(folder / BEST_WEIGHTS)
+        self._load_weights(folder / f"best_{self.policy.weights_file}")
         self.save_model()
-        self._load_adapter(folder / ADAPTER_WEIGHTS)
+        self._load_weights(folder / self.policy.weights_file)
 
     def _prepare_for_training(
         self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: str | None
@@ -96,6 +97,7 @@ def last_whole_checkpoint(output: Path) -> Path | None:
             json.loads((folder / "trainer_state.json").read_text(encoding="utf-8"))
         except (OSError, ValueError):
             continue
-        if all((folder / name).is_file() for name in (CHECKPOINT_STATE, BEST_WEIGHTS, ADAPTER_WEIGHTS)):
-            return folder
+        for weights in (ADAPTER_WEIGHTS, MODEL_WEIGHTS):
+            if all((folder / name).is_file() for name in (CHECKPOINT_STATE, weights, f"best_{weights}")):
+                return folder
     return None

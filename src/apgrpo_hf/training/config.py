@@ -2,24 +2,34 @@
 
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import ClassVar
 
 import torch
 from transformers import TrainingArguments
 
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.hub.pushing import Destination
+from apgrpo_hf.metrics.ras import ALPHA
+from apgrpo_hf.perturbation import parse_snr
 from apgrpo_hf.training.sharding import is_deepspeed_launch, start_deepspeed_on_cpus
 
 
 @dataclass
 class SpeechTrainingConfig(TrainingArguments):
+    choosers: ClassVar[tuple[str, ...]]
+    """What `metric_for_best_model` may be."""
+
     metric_for_best_model: str | None = field(
-        default=None, metadata={"help": "What chooses the saved adapter on validation: reward or wer."}
+        default=None, metadata={"help": "What chooses the saved adapter on validation: reward, wer or ras."}
     )
     augment: bool = field(default=False, metadata={"help": "Distort what the policy hears in training."})
     padding_stride: int = field(
         default=1, metadata={"help": "In training, one frame stands for this many of Whisper's padding."}
     )
+    snr: list[str] | None = field(
+        default=None, metadata={"help": "White noise: each clip gets one of these, in dB or `clean`."}
+    )
+    ras_alpha: float = field(default=ALPHA, metadata={"help": "What RAS charges a word for a placeholder."})
     eval_strategy: str = "epoch"
     save_strategy: str = "epoch"
     save_total_limit: int | None = 1
@@ -35,6 +45,12 @@ class SpeechTrainingConfig(TrainingArguments):
     )
 
     def __post_init__(self) -> None:
+        if self.metric_for_best_model not in self.choosers:
+            allowed = " or ".join(self.choosers)
+            raise InputError(f"metric_for_best_model must be {allowed}, not {self.metric_for_best_model}.")
+        self.snr = self.snr and list(map(str, self.snr))
+        self.noise_ratios()
+        self._require_at_most(ras_alpha=1)
         if self.push_to_hub:
             self.destination()
         if self.save_only_model:
@@ -66,6 +82,14 @@ class SpeechTrainingConfig(TrainingArguments):
             raise InputError("Pushing needs a hub_model_id, such as your-name/adapter.")
         return Destination(self.hub_model_id, public=self.hub_private_repo is False, token=self.hub_token)
 
+    def noise_ratios(self) -> list[float | None]:
+        return [parse_snr(ratio) for ratio in self.snr or ["clean"]]
+
+    def _require_at_most(self, **ceilings: float) -> None:
+        for name, ceiling in ceilings.items():
+            if not 0 <= getattr(self, name) <= ceiling:
+                raise InputError(f"{name} must lie between 0 and {ceiling:g}, not {getattr(self, name)}.")
+
     def _require_positive(self, *names: str) -> None:
         for name in names:
             if not 0 < getattr(self, name) < float("inf"):
@@ -76,19 +100,24 @@ class SpeechTrainingConfig(TrainingArguments):
 class SpeechSFTConfig(SpeechTrainingConfig):
     learning_rate: float = 5e-4
     metric_for_best_model: str | None = "wer"
+    choosers = ("wer", "ras")
 
-    def __post_init__(self) -> None:
-        if self.metric_for_best_model != "wer":
-            raise InputError("SFT chooses its checkpoint by `metric_for_best_model: wer`.")
-        super().__post_init__()
+
+@dataclass
+class SpeechPlaceholderConfig(SpeechSFTConfig):
+    metric_for_best_model: str | None = "ras"
+    placeholder_for_each: str = field(default="token", metadata={"choices": ["token", "stretch"]})
+    choosers = ("ras",)
 
 
 @dataclass
 class SpeechGRPOConfig(SpeechTrainingConfig):
     learning_rate: float = 2e-4
     metric_for_best_model: str | None = "reward"
+    choosers = ("reward", "wer", "ras")
     num_generations: int = field(default=8, metadata={"help": "Samples a clip."})
     temperature: float = field(default=0.8, metadata={"help": "Of the sampler, and of the scorer with it."})
+    top_p: float = field(default=1.0, metadata={"help": "Sample among the likeliest tokens that hold this."})
     beta: float = field(default=0.02, metadata={"help": "Weight of the KL to the starting policy."})
     kl_target: float | None = field(
         default=None, metadata={"help": "A sequence's KL that beta adapts toward."}
@@ -104,24 +133,18 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
     coverage_target: float = field(default=0.95, metadata={"help": "The mean gate that mu works toward."})
 
     def __post_init__(self) -> None:
-        if self.metric_for_best_model not in ("reward", "wer"):
-            raise InputError(
-                f"metric_for_best_model must be reward or wer, not {self.metric_for_best_model}."
-            )
         if self.num_generations < 2:
             raise InputError("num_generations must be at least 2: samples are judged against each other.")
-        self._require_positive("temperature", "epsilon", "kl_interval")
+        self._require_positive("temperature", "top_p", "epsilon", "kl_interval")
         if self.kl_target is not None:
             self._require_positive("kl_target", "beta")
-        ceilings = {
-            "beta": 1e6,
-            "mu": self.mu_max,
-            "mu_learning_rate": 1e6,
-            "mu_momentum": 1,
-            "kl_rate": 0.5,
-            "coverage_target": 1,
-        }
-        for name, ceiling in ceilings.items():
-            if not 0 <= getattr(self, name) <= ceiling:
-                raise InputError(f"{name} must lie between 0 and {ceiling:g}, not {getattr(self, name)}.")
+        self._require_at_most(
+            top_p=1,
+            beta=1e6,
+            mu=self.mu_max,
+            mu_learning_rate=1e6,
+            mu_momentum=1,
+            kl_rate=0.5,
+            coverage_target=1,
+        )
         super().__post_init__()

@@ -16,6 +16,7 @@ from apgrpo_hf.training.base import Batch, SpeechTrainer
 from apgrpo_hf.training.config import SpeechGRPOConfig
 from apgrpo_hf.training.controllers import CoverageMultiplier, KLWeight
 from apgrpo_hf.training.scoring import RewardFunc, RewardSet
+from apgrpo_hf.training.selection import BY_TRANSCRIPTS
 from apgrpo_hf.training.sharding import whole_weights
 
 
@@ -45,7 +46,7 @@ class SpeechGRPOTrainer(SpeechTrainer):
         require_columns(eval_dataset, self.rewards.required_columns, "The validation split")
         if not self.rewards.reads_text:
             train_dataset = _without_text(train_dataset)
-            if args.metric_for_best_model != "wer":
+            if args.metric_for_best_model not in BY_TRANSCRIPTS:
                 eval_dataset = _without_text(eval_dataset)
         super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
         if args.beta:
@@ -85,7 +86,12 @@ class SpeechGRPOTrainer(SpeechTrainer):
         reference, kl = None, 0.0
         with self.accelerator.autocast():
             completions = self.policy.sample(
-                batch.clips, self.args.num_generations, self.args.temperature, seeds, scored_next=scored_next
+                batch.clips,
+                self.args.num_generations,
+                self.args.temperature,
+                seeds,
+                top_p=self.args.top_p,
+                scored_next=scored_next,
             )
             if self.args.beta:
                 with self.policy.as_reference():
@@ -131,7 +137,8 @@ class SpeechGRPOTrainer(SpeechTrainer):
         }
 
     def _settings(self) -> dict[str, Any]:
-        own = {name: getattr(self.args, name) for name in ("num_generations", "temperature", "beta")}
+        own = {name: getattr(self.args, name) for name in ("num_generations", "temperature", "top_p", "beta")}
+        own |= {"supervised": True} if self.rewards.is_supervised else {}
         return (
             super()._settings()
             | own

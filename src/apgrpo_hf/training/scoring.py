@@ -41,6 +41,7 @@ class RewardSet:
         self._coverage = next((func.coverage for func in funcs if hasattr(func, "coverage")), None)
         self.required_columns = sorted(set().union(*(_named_columns(func, required=True) for func in funcs)))
         self.reads_text = any("text" in _named_columns(func) for func in funcs)
+        self.is_supervised = all("text" in _named_columns(func) for func in funcs)
 
     def rewards(self, texts: list[str], rows: Sequence[Mapping[str, Any]], log: LogMetric) -> np.ndarray:
         """Clips by group. A reward that answers None has no opinion on that clip."""

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from apgrpo_hf.checkpoints import CHOOSER_NAMES
+
 MIN_WORD_SHARE = 0.9
+BY_TRANSCRIPTS = ("wer", "ras")
+_HIGHER_IS_BETTER = ("reward", "ras")
 
 
 @dataclass
@@ -22,27 +26,27 @@ class Selection:
     @property
     def best(self) -> Validation:
         """The earliest of equals, so that a tie with step 0 is not called a gain."""
-        sign = -1 if self.metric == "reward" else 1
+        sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
         accepted = [entry for entry in self.history if entry.rejected is None]
         return min(accepted, key=lambda entry: sign * entry.metrics[self.metric])
 
     def add(self, entry: Validation) -> bool:
         """True if it is the best so far."""
-        if self.history and self.metric == "reward":
+        if self.history and self.metric not in BY_TRANSCRIPTS:
             entry.rejected = _degeneration(self.history[0].words, entry.words)
         self.history.append(entry)
         return self.best is entry
 
     def verdict(self) -> str:
         start, best = self.history[0], self.best
-        name = "reward" if self.metric == "reward" else "WER"
+        name = CHOOSER_NAMES[self.metric]
         before, after = start.metrics[self.metric], best.metrics[self.metric]
         if best is start:
             rejected = sum(entry.rejected is not None for entry in self.history)
             aside = f" ({rejected} rejected for looping or shrinking)" if rejected else ""
             return (
                 f"Training did not help: no checkpoint beat the starting model's validation {name} of "
-                f"{before:.3f}{aside}. The saved adapter behaves as the starting model does."
+                f"{before:.3f}{aside}. The saved model behaves as the starting model does."
             )
         caveat = " A higher reward is not proof of fewer errors." if self.metric == "reward" else ""
         return f"Kept step {best.step}: validation {name} went from {before:.3f} to {after:.3f}.{caveat}"

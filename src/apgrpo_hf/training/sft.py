@@ -51,9 +51,12 @@ class SpeechSFTTrainer(SpeechTrainer):
                 )
         super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
 
+    def _targets(self, batch: Batch) -> list[str]:
+        return [row["text"] for row in batch.rows]
+
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
         return [
-            {"batch": batch, "completions": self.policy.completions_of([row["text"] for row in batch.rows])}
+            {"batch": batch, "completions": self.policy.completions_of(self._targets(batch))}
             for batch in batches
         ]
 

@@ -8,14 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from apgrpo_hf.checkpoints import (
-    ADAPTER_CONFIG,
-    ADAPTER_WEIGHTS,
-    METHOD_NAMES,
-    RUN_SUMMARY,
-    SEEN_TAKES,
-    run_summary,
-)
+from apgrpo_hf.checkpoints import RUN_SUMMARY, SEEN_TAKES, method_name, model_files, run_summary
 from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, MIN_VALIDATION_TRANSCRIPTS
 from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
 from apgrpo_hf.errors import InputError
@@ -115,7 +108,7 @@ def adapt(folder: Path, output: Path, options: AdaptOptions, notes: Sequence[str
         *notes,
         *(f"{count} {label}: see dataset/problems.jsonl." for label, count in manifest.problems.items()),
         plan.describe(),
-        *(f"{METHOD_NAMES[stage['method']]}: {stage['verdict']}" for stage in stages),
+        *(f"{method_name(stage)}: {stage['verdict']}" for stage in stages),
     ]
     findings = evaluate(
         str(output),
@@ -162,6 +155,6 @@ def _publish(last_stage: Path, summary: dict[str, Any], output: Path) -> None:
     """Make `output` itself a model. An earlier report goes first, since it is about another adapter."""
     remove_own(output, (RUN_SUMMARY, *report.OWN_FILES))
     (output / UNFINISHED).touch()
-    for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, SEEN_TAKES):
-        shutil.copyfile(last_stage / name, output / name)
+    for path in (*model_files(last_stage), last_stage / SEEN_TAKES):
+        shutil.copyfile(path, output / path.name)
     write_json(output / RUN_SUMMARY, summary)

@@ -13,7 +13,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.workflows.recipe import Recipe
+from apgrpo_hf.workflows.recipe import Recipe, RunArguments
 
 _GIB = 2**30
 # A float32 weight, its gradient and Adam's two moments.
@@ -36,7 +36,7 @@ def describe_run(
     steps_an_epoch = math.ceil(math.ceil(len(clips) / (size * args.world_size)) / accumulation)
     steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * steps_an_epoch)
     group = getattr(args, "num_generations", 1)
-    policy = _empty_policy(recipe.run.model_name_or_path, family, lora, dtype, language)
+    policy = _empty_policy(recipe.run, family, lora, dtype, language)
     memory = _memory(policy, args, stage, group, max(clips["duration"]))
     total = sum(memory.values())
     lines = [
@@ -65,8 +65,9 @@ def check_batches(args: Any, clips: int) -> None:
 
 
 def _empty_policy(
-    name: str, family: type[Policy], lora: LoraConfig, dtype: torch.dtype | None, language: str
+    run: RunArguments, family: type[Policy], lora: LoraConfig, dtype: torch.dtype | None, language: str
 ) -> Policy:
+    name = run.model_name_or_path
     base = checkpoints.base_model(name)
     whole = AutoConfig.from_pretrained(base)
     stored = whole.dtype or torch.float32
@@ -79,13 +80,18 @@ def _empty_policy(
         model.tie_weights()
         model.generation_config = family.generation_config(base) or model.generation_config
         policy = family(model, family.load_processor(base), language)
-        policy.add_adapter(LoraConfig.from_pretrained(name) if checkpoints.is_adapter(name) else lora)
+        if run.use_peft:
+            policy.add_adapter(LoraConfig.from_pretrained(name) if checkpoints.is_adapter(name) else lora)
+        else:
+            policy.train_whole(freeze_encoder=run.freeze_encoder)
     return policy
 
 
 def _memory(policy: Policy, args: Any, stage: int, group: int, seconds: float) -> dict[str, float]:
-    trained = sum(weight.numel() for name, weight in policy.named_parameters() if "lora_" in name)
-    frozen = sum(weight.nbytes for name, weight in policy.named_parameters() if "lora_" not in name)
+    trained = sum(weight.numel() for weight in policy.parameters() if weight.requires_grad)
+    frozen = sum(weight.nbytes for weight in policy.parameters() if not weight.requires_grad)
+    has_reference = getattr(args, "beta", 0) or hasattr(args, "placeholder_for_each")
+    reference = sum(w.nbytes for w in policy.parameters()) if policy.trains_whole and has_reference else 0
     clips, texts = args.per_device_train_batch_size, group * policy.token_limit(seconds)
     width = 2 if args.bf16 or args.fp16 else policy.model.dtype.itemsize
 
@@ -97,7 +103,7 @@ def _memory(policy: Policy, args: Any, stage: int, group: int, seconds: float) -
             if isinstance(each, torch.nn.Linear) and "lora_" not in name
         ]
         features: float = sum(each.in_features + each.out_features for each in linear)
-        if not any("lora_" in name for name, _ in part.named_parameters()):
+        if not any(weight.requires_grad for weight in part.parameters()):
             features /= layers
         elif args.activation_checkpointing:
             features = 2 * features / layers + layers * linear[0].in_features
@@ -111,8 +117,8 @@ def _memory(policy: Policy, args: Any, stage: int, group: int, seconds: float) -
         gathered = {"gathered weights": frozen}
         training = max(training, gathered, key=lambda parts: sum(parts.values()))
     return {
-        "weights": frozen / (args.world_size if stage == 3 else 1),
-        "adapter and optimizer": trained
+        "frozen weights": frozen / (args.world_size if stage == 3 else 1) + reference,
+        "trained weights and optimizer": trained
         * (4 + (_BYTES_A_TRAINED_WEIGHT - 4) / (args.world_size if stage else 1)),
         **training,
         "runtime": _RUNTIME_BYTES,

@@ -9,12 +9,15 @@ from tqdm import tqdm
 
 from apgrpo_hf import checkpoints
 from apgrpo_hf.dataset.columns import anchor_transcript
-from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
+from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.collecting import pool_folds
 from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, Comparison, Row
 from apgrpo_hf.evaluation.predicting import Prediction
 from apgrpo_hf.evaluation.report import REPORT, write_results
 from apgrpo_hf.metrics import is_looping
+from apgrpo_hf.metrics.abstaining import below_threshold, best_threshold, where_wrong
+from apgrpo_hf.metrics.ras import ALPHA
 from apgrpo_hf.outputs import require_unused
 from apgrpo_hf.policies.loading import check_model
 from apgrpo_hf.workflows import hardware
@@ -31,11 +34,18 @@ def evaluate(
     *,
     split: str = "test",
     baseline: str | None = None,
+    snr: float | None = None,
+    abstain: str | float | None = None,
+    alpha: float = ALPHA,
     embed_audio: bool = False,
     overwrite: bool = False,
     notes: Sequence[str] = (),
 ) -> list[str]:
-    """Write metrics, predictions and the report, and return the findings."""
+    """Write metrics, predictions and the report, and return the findings.
+
+    `abstain` puts placeholders into the model's text: below a word probability, below one `tuned` on the
+    validation split, or wherever the `reference` shows it to be wrong.
+    """
     if output.is_file() or not overwrite:
         require_unused(output)
     dataset = PreparedDataset.open(dataset_folder)
@@ -45,20 +55,37 @@ def evaluate(
     for name in names.values():
         check_model(name, manifest.language)
 
+    jobs = {key: Transcribe(name, manifest.language, snr) for key, name in names.items()}
+    if abstain == "tuned":
+        abstain = _tuned_threshold(jobs[MODEL], dataset, alpha)
+    if abstain == "reference" and len(transcribed_rows(clips)) < len(clips):
+        raise InputError(
+            f"--abstain reference needs a transcript for every {split} clip of {dataset_folder}."
+        )
+
     carried = clips.select_columns([name for name in _CARRIED if name in clips.column_names]).to_list()
     rows = [
         row | {"reference": text, "looping": [], "seen_by": []}
         for row, text in zip(carried, clips["text"], strict=True)
     ]
     systems = {key: _describe(name) for key, name in names.items()}
-    if manifest.evidence is not None and "anchors" in clips.column_names:
+    if abstain is not None:
+        rule = (
+            "wherever its reference differs"
+            if abstain == "reference"
+            else f"below a probability of {abstain:g}"
+        )
+        systems[MODEL]["method"] += f", abstaining {rule}"
+        notes = [*notes, f"The model's words were replaced by gaps {rule}."]
+    # The anchor model heard the clips without the noise.
+    if manifest.evidence is not None and "anchors" in clips.column_names and snr is None:
         names[ANCHOR_MODEL] = dataset.evidence().anchor_model
         systems[ANCHOR_MODEL] = {"model": names[ANCHOR_MODEL], "base_model": None, "method": None}
     for key, name in names.items():
-        predictions = _heard(rows) if key == ANCHOR_MODEL else _transcribe(name, clips, manifest.language)
+        predictions = _heard(rows) if key == ANCHOR_MODEL else _transcribe(jobs.pop(key), clips)
         seen = checkpoints.seen_takes(name)
         for row, marks, prediction in zip(rows, clips["fingerprints"], predictions, strict=True):
-            row[key] = prediction.text
+            row[key] = _text(prediction, abstain if key == MODEL else None, row, manifest.language)
             row["looping"] += [key] if prediction.looping else []
             row["seen_by"] += [key] if seen.intersection(marks) else []
 
@@ -67,6 +94,8 @@ def evaluate(
         "protocol": manifest.protocol,
         "split": split,
         "language": manifest.language,
+        "snr": snr,
+        "alpha": alpha,
     }
     index_of = {row["id"]: index for index, row in enumerate(rows)}
     summary = write_results(
@@ -88,12 +117,12 @@ def pool(folders: Sequence[Path], output: Path, *, overwrite: bool = False) -> l
 
 def _describe(name: str) -> dict[str, Any]:
     stages = checkpoints.run_summary(name).get("stages", [])
-    method = " + ".join(checkpoints.METHOD_NAMES[stage["method"]] for stage in stages)
+    method = " + ".join(map(checkpoints.method_name, stages))
     return {
         "model": name,
-        "base_model": checkpoints.base_model(name),
+        "base_model": checkpoints.origin(name),
         "method": method or ("adapter" if checkpoints.is_adapter(name) else "zero-shot"),
-        "adapter_digest": checkpoints.adapter_digest(name),
+        "adapter_digest": checkpoints.weights_digest(name),
     }
 
 
@@ -102,9 +131,25 @@ def _heard(rows: list[Row]) -> Iterator[Prediction]:
     return (Prediction(text, is_looping(text)) for text in texts)
 
 
-def _transcribe(name: str, clips: Dataset, language: str) -> list[Prediction]:
-    batches = clips.select_columns("audio").iter(hardware.BATCH_SIZE)
-    results = spread(
-        Transcribe(name, language), ([clip["bytes"] for clip in batch["audio"]] for batch in batches)
-    )
-    return list(tqdm((each for batch in results for each in batch), desc=name, total=len(clips), unit="clip"))
+def _text(prediction: Prediction, abstain: str | float | None, row: Row, language: str) -> str:
+    if abstain == "reference":
+        return where_wrong(prediction.text, row["reference"], language)
+    return prediction.text if abstain is None else below_threshold(prediction.words, float(abstain))
+
+
+def _tuned_threshold(job: Transcribe, dataset: PreparedDataset, alpha: float) -> float:
+    clips = dataset.splits.get("validation")
+    if clips is None or not (rows := transcribed_rows(clips)):
+        raise InputError(
+            f"{dataset.folder} has no transcribed validation clips to tune on. Give --abstain a probability."
+        )
+    clips = clips.select(rows)
+    words = [prediction.words for prediction in _transcribe(job, clips)]
+    return best_threshold(words, list(clips["text"]), job.language, alpha)
+
+
+def _transcribe(job: Transcribe, clips: Dataset) -> list[Prediction]:
+    batches = clips.select_columns(["id", "audio"]).iter(hardware.BATCH_SIZE)
+    named = ([(name, clip["bytes"]) for name, clip in zip(*batch.values(), strict=True)] for batch in batches)
+    results = (each for batch in spread(job, named) for each in batch)
+    return list(tqdm(results, desc=job.model, total=len(clips), unit="clip"))

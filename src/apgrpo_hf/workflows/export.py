@@ -1,10 +1,7 @@
 """Merges an adapter into a plain checkpoint."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
-
-from transformers.utils import cached_file
 
 from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
@@ -24,15 +21,10 @@ def export(model: str, output: Path) -> None:
         raise InputError(f"{model} is a plain checkpoint already: it has no adapter to merge.")
     policy = load_policy(model)
     merged = policy.model.merge_and_unload(safe_merge=True)
-    if getattr(merged.generation_config, "is_multilingual", False):
-        # Otherwise Whisper guesses the language, and often guesses wrong for disordered speech.
-        settings = merged.generation_config
-        settings.language, settings.task, settings.forced_decoder_ids = policy.language, "transcribe", None
     policy.tokenizer.save_pretrained(output)
     for name in _PROCESSOR_FILES:
-        with suppress(OSError):
-            if found := cached_file(checkpoints.base_model(model), name):
-                shutil.copyfile(found, output / name)
+        if found := checkpoints.find(checkpoints.base_model(model), name):
+            shutil.copyfile(found, output / name)
     write_json(output / checkpoints.SEEN_TAKES, sorted(policy.seen_takes))
     if summary := checkpoints.run_summary(model):
         write_json(output / checkpoints.RUN_SUMMARY, summary)

@@ -8,6 +8,7 @@ import numpy as np
 from apgrpo_hf import audio
 from apgrpo_hf.evaluation.predicting import Prediction, predict
 from apgrpo_hf.evidence.ppg import PosteriorModel
+from apgrpo_hf.perturbation import add_white_noise, seed_of
 from apgrpo_hf.policies.base import Policy, Word
 from apgrpo_hf.policies.loading import best_device, load_policy
 
@@ -22,14 +23,21 @@ class _PolicyJob:
         return load_policy(self.model, self.language, device=best_device())
 
 
+@dataclass
 class Transcribe(_PolicyJob):
-    def __call__(self, clips: list[bytes]) -> list[Prediction]:
-        return list(predict(self.policy, map(audio.from_bytes, clips), len(clips)))
+    snr: float | None = None
+
+    def __call__(self, clips: list[tuple[str, bytes]]) -> list[Prediction]:
+        """Each clip comes with its id, which seeds its noise."""
+        heard = (add_white_noise(audio.from_bytes(flac), self.snr, seed_of(name)) for name, flac in clips)
+        return list(predict(self.policy, heard, len(clips)))
 
 
 class HearWords(_PolicyJob):
     def __call__(self, clips: list[bytes]) -> list[list[Word]]:
-        return self.policy.recognise([audio.from_bytes(clip) for clip in clips])
+        # Or a policy would be rewarded for copying the gaps.
+        self.policy.forbid_placeholder()
+        return self.policy.words(self.policy.greedy([audio.from_bytes(clip) for clip in clips]))
 
 
 @dataclass

@@ -32,7 +32,8 @@ from apgrpo_hf.workflows.anchor_report import count_anchors, report_anchors
 from apgrpo_hf.workflows.listening import Listener
 
 UNFINISHED = ".unfinished"
-_WRITTEN_WITHOUT_SPACES = ("bo", "ja", "km", "lo", "my", "th", "yue", "zh")
+_WRITTEN_WITHOUT_SPACES = ("bo", "ja", "km", "lo", "my", "th")
+_SCORED_BY_CHARACTER = ("yue", "zh")
 logger = logging.getLogger(__name__)
 
 
@@ -41,7 +42,8 @@ class PrepareOptions:
     protocol: str | None = None
     fold: str | None = None
     seed: int = 0
-    language: str = "en"
+    language: str = ""
+    """The corpus's own if empty."""
     reader: dict[str, Any] = field(default_factory=dict)
     """The options of the corpus's reader."""
     pseudo_sentences: bool = False
@@ -59,6 +61,7 @@ class PrepareOptions:
 
 def prepare(corpus_name: str, source: Path, output: Path, options: PrepareOptions) -> Manifest:
     corpus, protocol = _check_request(corpus_name, options)
+    options = replace(options, language=options.language or corpus.language)
     work = output / UNFINISHED
     is_resuming = work.is_dir() and not (output / MANIFEST).exists()
     if output.is_file() or not (options.overwrite or is_resuming):
@@ -184,6 +187,11 @@ class _Preparation:
 
     def _evidence_source(self) -> EvidenceSource:
         options = self.options
+        if options.language in _SCORED_BY_CHARACTER:
+            raise InputError(
+                f"The language {options.language!r} has no spaces between words, so it has no anchors, and "
+                "its long transcripts cannot be divided. Pass --no-evidence, with clips of up to 30 s."
+            )
         anchor_model = options.anchor_model or hardware.defaults().anchor_model
         check_model(anchor_model, options.language)
         return describe_source(anchor_model, options.ctc_model, options.language, options.aligner)

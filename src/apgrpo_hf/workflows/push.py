@@ -7,7 +7,7 @@ from apgrpo_hf.dataset.manifest import MANIFEST
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.collecting import read_metrics
 from apgrpo_hf.evaluation.report import METRICS
-from apgrpo_hf.hub.pushing import Destination, Parcel, adapter_parcel, dataset_parcel, send
+from apgrpo_hf.hub.pushing import Destination, Parcel, dataset_parcel, run_parcel, send
 from apgrpo_hf.hub.spaces import metric_parcel
 
 
@@ -31,12 +31,12 @@ def push(
 
 def _parcel(source: str, destination: Destination, base_model: str | None, evaluation: Path | None) -> Parcel:
     folder = Path(source)
-    if (folder / checkpoints.ADAPTER_CONFIG).is_file():
+    if checkpoints.model_files(folder):
         measured = read_metrics(evaluation) if evaluation else None
         if evaluation is None and (folder / METRICS).is_file():
             own = read_metrics(folder)
-            measured = own if own.get("adapter_digest") == checkpoints.adapter_digest(source) else None
-        return adapter_parcel(folder, destination.repo_id, base_model, measured)
+            measured = own if own.get("adapter_digest") == checkpoints.weights_digest(source) else None
+        return run_parcel(folder, destination.repo_id, base_model, measured)
     if (folder / MANIFEST).is_file():
         return dataset_parcel(folder, public=destination.public)
     if source in metrics.NAMES:

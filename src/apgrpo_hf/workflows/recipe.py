@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import yaml
 from transformers import HfArgumentParser
@@ -14,17 +14,27 @@ from transformers import HfArgumentParser
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.resources import shipped_folder
 from apgrpo_hf.textfiles import read_text
-from apgrpo_hf.training.config import SpeechGRPOConfig, SpeechSFTConfig, SpeechTrainingConfig
+from apgrpo_hf.training.base import SpeechTrainer
+from apgrpo_hf.training.config import (
+    SpeechGRPOConfig,
+    SpeechPlaceholderConfig,
+    SpeechSFTConfig,
+    SpeechTrainingConfig,
+)
+from apgrpo_hf.training.grpo import SpeechGRPOTrainer
+from apgrpo_hf.training.placeholders import SpeechPlaceholderTrainer
+from apgrpo_hf.training.sft import SpeechSFTTrainer
 
 
 @dataclass
 class RunArguments:
     model_name_or_path: str = field(metadata={"help": "A Hub id, a model's folder, or a run to continue."})
     dataset_name: str = field(metadata={"help": "A folder made by `apgrpo prepare`."})
-    method: str = field(default="grpo", metadata={"choices": ["grpo", "sft"]})
+    method: str = "grpo"
     clips: str = field(default="natural", metadata={"choices": ["natural", "pseudo-sentences", "all"]})
     dtype: str | None = field(default=None, metadata={"choices": ["float32", "bfloat16"]})
-    use_peft: bool = True
+    use_peft: bool = field(default=True, metadata={"help": "False trains the model's own weights."})
+    freeze_encoder: bool = field(default=False, metadata={"help": "Without LoRA, train only the decoder."})
     lora_r: int = 16
     lora_alpha: int = 32
     lora_dropout: float = 0.0
@@ -36,8 +46,10 @@ class RunArguments:
     cpu_threads: int | None = field(default=None, metadata={"help": "A process; all cores if unset."})
 
     def __post_init__(self) -> None:
-        if not self.use_peft:
-            raise InputError("use_peft must be true: only LoRA adapters are trained.")
+        if self.use_peft and self.freeze_encoder and {"all", "encoder"} & set(self.lora_target_modules):
+            raise InputError("freeze_encoder and lora_target_modules disagree about training the encoder.")
+        if not self.use_peft and self.dtype == "bfloat16":
+            raise InputError("Without LoRA, dtype must be float32: small steps would be lost to rounding.")
         if self.cpu_threads is not None and self.cpu_threads < 1:
             raise InputError("cpu_threads must be at least 1.")
         if self.lora_r < 1 or self.lora_alpha < 1 or not 0 <= self.lora_dropout < 1:
@@ -60,7 +72,17 @@ class Recipe:
     """The keys that the recipe and the overrides set, with their checked values."""
 
 
-_METHODS = {"grpo": (GRPORunArguments, SpeechGRPOConfig), "sft": (RunArguments, SpeechSFTConfig)}
+class Method(NamedTuple):
+    run: type[RunArguments]
+    config: type[SpeechTrainingConfig]
+    trainer: type[SpeechTrainer]
+
+
+METHODS = {
+    "grpo": Method(GRPORunArguments, SpeechGRPOConfig, SpeechGRPOTrainer),
+    "sft": Method(RunArguments, SpeechSFTConfig, SpeechSFTTrainer),
+    "placeholders": Method(RunArguments, SpeechPlaceholderConfig, SpeechPlaceholderTrainer),
+}
 
 
 class _Parser(HfArgumentParser):
@@ -131,9 +153,9 @@ def load_recipe(names: str | Sequence[str], overrides: dict[str, Any]) -> Recipe
     name = " + ".join(names)
     values = {key: value for each in names for key, value in read_recipe(each).items()} | overrides
     method = _words(values.get("method", "grpo"))[0]
-    if method not in _METHODS:
-        raise InputError(f"{name}: method must be {' or '.join(_METHODS)}, not {method!r}.")
-    known = [each.name for kind in _METHODS[method] for each in fields(kind) if each.init]
+    if method not in METHODS:
+        raise InputError(f"{name}: method must be {' or '.join(METHODS)}, not {method!r}.")
+    known = [each.name for kind in METHODS[method][:2] for each in fields(kind) if each.init]
     for key in values:
         if key not in known:
             close = difflib.get_close_matches(str(key).lower(), known, n=1)
@@ -149,7 +171,7 @@ def load_recipe(names: str | Sequence[str], overrides: dict[str, Any]) -> Recipe
     # Passed as arguments, the recipe's values get the same type checks as the command line's.
     values = {key: value for key, value in values.items() if value is not None}
     arguments = [word for key, value in values.items() for word in _as_arguments(key, value)]
-    parser = _Parser(_METHODS[method], allow_abbrev=False)
+    parser = _Parser(METHODS[method][:2], allow_abbrev=False)
     try:
         run, training = parser.parse_args_into_dataclasses(arguments, look_for_args_file=False)
     except ValueError as error:

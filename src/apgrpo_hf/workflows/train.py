@@ -23,12 +23,11 @@ from apgrpo_hf.rewards import load_rewards
 from apgrpo_hf.textfiles import read_text
 from apgrpo_hf.training.base import select_validation
 from apgrpo_hf.training.checkpointing import last_whole_checkpoint
-from apgrpo_hf.training.grpo import SpeechGRPOTrainer
 from apgrpo_hf.training.scoring import RewardSet
-from apgrpo_hf.training.sft import SpeechSFTTrainer, select_transcribed
+from apgrpo_hf.training.sft import select_transcribed
 from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.dry_run import check_batches, describe_run
-from apgrpo_hf.workflows.recipe import GRPORunArguments, Recipe, RunArguments
+from apgrpo_hf.workflows.recipe import METHODS, GRPORunArguments, Recipe, RunArguments
 from apgrpo_hf.workflows.training_data import check_anchors, training_splits
 
 SETTINGS = "settings.json"
@@ -70,8 +69,11 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
         train_split = select_transcribed(train_split)
     check_batches(args, len(train_split))
     family = check_model(run.model_name_or_path, dataset.manifest.language)
+    if not (run.use_peft or family.may_train_whole):
+        raise InputError(f"{run.model_name_or_path} can be trained only with LoRA: set `use_peft: true`.")
     if args.push_to_hub:
-        public_base_model(checkpoints.base_model(run.model_name_or_path), args.hub_base_model)
+        if run.use_peft:
+            public_base_model(checkpoints.base_model(run.model_name_or_path), args.hub_base_model)
         require_token(args.destination())
     dtype = _dtype(recipe)
     if run.dry_run:
@@ -85,15 +87,21 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     if args.device.type == "cpu":
         hardware.set_training_threads(run.cpu_threads)
     policy = load_policy(run.model_name_or_path, dataset.manifest.language, dtype=dtype)
-    if policy.has_adapter:
+    if not run.use_peft:
+        policy.train_whole(freeze_encoder=run.freeze_encoder)
+    elif policy.has_adapter:
         logger.info("Continuing the adapter %s, which keeps its own LoRA settings.", run.model_name_or_path)
-    trainer_class = SpeechGRPOTrainer if run.method == "grpo" else SpeechSFTTrainer
-    trainer = trainer_class(
+    if "ras" in getattr(run, "reward_funcs", ()) and policy.placeholder is None:
+        raise InputError(
+            f"{run.model_name_or_path} has no placeholder, so RAS cannot teach it to abstain. "
+            "Start from a run of `method: placeholders`."
+        )
+    trainer = METHODS[run.method].trainer(
         model=policy,
         args=args,
         train_dataset=train_split,
         eval_dataset=validation,
-        peft_config=None if policy.has_adapter else _lora_config(run),
+        peft_config=None if policy.has_adapter or policy.trains_whole else _lora_config(run),
         **options,
     )
     trainer.data_description = _describe_data(dataset.manifest, run)
@@ -108,7 +116,9 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
         if checkpoint:
             logger.info("Resuming from %s.", checkpoint)
         else:
-            remove_own(output, OWN_FILES)
+            # A model that we did not train here is not ours to delete.
+            earlier = checkpoints.model_files(output) if (output / SETTINGS).exists() else []
+            remove_own(output, [*(path.name for path in earlier), *OWN_FILES])
         write_json(output / SETTINGS, _settings(recipe))
     trainer.accelerator.wait_for_everyone()
     trainer.train(str(checkpoint) if checkpoint else None)
@@ -116,6 +126,8 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
 
 
 def _dtype(recipe: Recipe) -> torch.dtype | None:
+    if not recipe.run.use_peft:
+        return torch.float32
     if recipe.training.deepspeed_plugin and not (recipe.training.bf16 or recipe.training.fp16):
         if recipe.run.dtype == "bfloat16":
             raise InputError("Under DeepSpeed, `dtype: bfloat16` needs `bf16: true`.")
@@ -168,6 +180,8 @@ def checked_rewards(run: GRPORunArguments, args: Any, dataset: PreparedDataset, 
         settings = dict(json.loads(run.reward_settings))
     except (ValueError, TypeError) as error:
         raise InputError(f"reward_settings must map rewards to their options: {error}") from error
+    if "ras" in run.reward_funcs:
+        settings.setdefault("ras", {"alpha": args.ras_alpha})
     funcs = load_rewards(run.reward_funcs, dataset, settings, str(args.device))
     rewards = RewardSet(funcs, args.reward_weights)
     require_columns(clips, rewards.required_columns, f"{dataset.folder} (train)")

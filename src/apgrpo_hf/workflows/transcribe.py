@@ -11,8 +11,10 @@ from apgrpo_hf import audio
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.predicting import predict
 from apgrpo_hf.evaluation.subtitles import FORMATS, Segment, speech_times
+from apgrpo_hf.metrics.abstaining import below_threshold
 from apgrpo_hf.outputs import write_text
 from apgrpo_hf.pauses import cut_at_pauses
+from apgrpo_hf.placeholder import with_gaps
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.loading import best_device, load_policy
 from apgrpo_hf.workflows import hardware
@@ -27,6 +29,7 @@ def transcribe_files(
     form: str = "text",
     output: Path | None = None,
     *,
+    abstain_below: float | None = None,
     overwrite: bool = False,
 ) -> Iterator[str]:
     """Yield each file's transcript, or where it was written. Bad files are named at the end."""
@@ -43,7 +46,7 @@ def transcribe_files(
             failures.append(str(error))
             continue
         policy = policy or load_policy(model, language, device=best_device())
-        text = FORMATS[form](_transcribe(policy, path))
+        text = FORMATS[form](_transcribe(policy, path, abstain_below))
         if form == "json":
             text = json.dumps({"file": str(path)} | json.loads(text), ensure_ascii=False)
         if output:
@@ -68,7 +71,7 @@ def _targets(paths: Sequence[Path], output: Path, form: str, overwrite: bool) ->
     return targets
 
 
-def _transcribe(policy: Policy, path: Path) -> list[Segment]:
+def _transcribe(policy: Policy, path: Path, abstain_below: float | None) -> list[Segment]:
     places: list[tuple[float, float, np.ndarray]] = []
 
     def audible_pieces() -> Iterator[np.ndarray]:
@@ -83,5 +86,6 @@ def _transcribe(policy: Policy, path: Path) -> list[Segment]:
         start, end, times = places[index]
         if prediction.looping:
             logger.warning("%s: the model loops in the piece from %.0f s; words may be lost.", path, start)
-        segments.append(Segment(start, end, " ".join(prediction.text.split()), prediction.looping, times))
+        text = prediction.text if abstain_below is None else below_threshold(prediction.words, abstain_below)
+        segments.append(Segment(start, end, " ".join(with_gaps(text).split()), prediction.looping, times))
     return segments

@@ -1,0 +1,140 @@
+"""Which of a model's weights are trained, how they are stored, and what they were before training."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file
+from torch import nn
+
+from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS, MODEL_WEIGHTS
+from apgrpo_hf.errors import InputError
+
+_TRAINED, _REFERENCE = "default", "reference"
+
+
+class Trainable(nn.Module):
+    lora_targets: ClassVar[dict[str, str]]
+    """Patterns of module names, for the presets `all`, `encoder` and `decoder`."""
+    may_train_whole: ClassVar[bool] = True
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.processor = processor
+        self.trains_whole = False
+        self._reassigned_tokens: list[int] = []
+        # In a list, so that neither DDP nor DeepSpeed takes it for a part of this module.
+        self._whole_reference: list[nn.Module] = []
+
+    def _encoder_modules(self) -> list[nn.Module]:
+        return []
+
+    @property
+    def has_adapter(self) -> bool:
+        return isinstance(self.model, PeftModel)
+
+    @property
+    def weights_file(self) -> str:
+        return ADAPTER_WEIGHTS if self.has_adapter else MODEL_WEIGHTS
+
+    def train_whole(self, *, freeze_encoder: bool = False) -> None:
+        """Train the model's own weights, with any adapter merged into them first."""
+        if not self.may_train_whole:
+            raise InputError(f"{self.model.name_or_path} can be trained only with LoRA.")
+        if self.has_adapter:
+            self.model = self.model.merge_and_unload()
+        self.model.requires_grad_(True)
+        nn.ModuleList(self._encoder_modules()).requires_grad_(not freeze_encoder)
+        self.trains_whole = True
+
+    def add_adapter(self, config: LoraConfig) -> None:
+        """Add LoRA. `target_modules` may be one of the `lora_targets` presets, and defaults to `decoder`."""
+        if self.has_adapter or self.trains_whole:
+            raise InputError("The model is ready to train: leave out `peft_config` to continue with it.")
+        config, targets = copy.copy(config), config.target_modules or "decoder"
+        if isinstance(targets, str):
+            config.target_modules = self.lora_targets.get(targets, targets)
+        if rows := self._reassigned_tokens:
+            tables = (self.model.get_input_embeddings(), self.model.get_output_embeddings())
+            untied = {name: rows for name, module in self.model.named_modules() if module in tables}
+            config.trainable_token_indices = rows if tables[0].weight is tables[1].weight else untied
+        try:
+            self.model = get_peft_model(self.model, config)
+        except ValueError as error:
+            raise InputError(f"LoRA cannot be added: {error}") from error
+
+    def _reassign(self, tokens: list[int]) -> None:
+        """These tokens now mean something else, so an adapter must train their embeddings too."""
+        self._reassigned_tokens = tokens
+        if self.has_adapter:
+            config, weights = self.model.peft_config[_TRAINED], self._adapter_weights()
+            self.model = self.model.unload()
+            self.add_adapter(config)
+            set_peft_model_state_dict(self.model, self._adapter_weights() | weights, _TRAINED)
+
+    def _adapter_weights(self) -> dict[str, Any]:
+        return get_peft_model_state_dict(self.model, save_embedding_layers=False)
+
+    def save(self, folder: Path) -> None:
+        """A plain PEFT adapter, or without one, a plain checkpoint."""
+        if not self.has_adapter:
+            # One file with the module's own names, for `load_weights`.
+            self.model.save_pretrained(folder, max_shard_size="999GB", save_original_format=False)
+            self.processor.save_pretrained(folder)
+            return
+        # DeepSpeed trains a bfloat16 copy, and an adapter's file should not depend on the launch.
+        weights = {
+            name: weight.detach().float()
+            for name, weight in self.model.named_parameters(remove_duplicate=False)
+            if f".{_TRAINED}" in name
+        }
+        self.model.save_pretrained(
+            folder, selected_adapters=[_TRAINED], save_embedding_layers=False, state_dict=weights
+        )
+        if self.model.peft_config[_TRAINED].trainable_token_indices:
+            self.processor.tokenizer.save_pretrained(folder)
+
+    def load_weights(self, path: Path) -> None:
+        if self.has_adapter:
+            set_peft_model_state_dict(self.model, load_file(path), _TRAINED)
+        # Not strict, since the file holds tied weights once.
+        elif unknown := self.model.load_state_dict(load_file(path), strict=False).unexpected_keys:
+            raise InputError(f"{path} is of another model: it has the weights {unknown[0]}.")
+
+    def freeze_reference(self) -> None:
+        """Keep a copy of today's weights for `as_reference`."""
+        if not self.has_adapter:
+            self._whole_reference = [copy.deepcopy(self.model).requires_grad_(False).eval()]
+            return
+        weights = self._adapter_weights()
+        if not any(weight.any() for name, weight in weights.items() if "lora_A" not in name):
+            return  # A new adapter changes nothing, so switching it off gives the same policy.
+        self.model.add_adapter(_REFERENCE, self.model.peft_config[_TRAINED])
+        set_peft_model_state_dict(self.model, weights, _REFERENCE)
+        self.model.set_adapter(_TRAINED)
+
+    @contextmanager
+    def as_reference(self) -> Iterator[None]:
+        """Be the policy that training started from."""
+        if self._whole_reference:
+            trained, self.model = self.model, self._whole_reference[0].to(self.model.device, self.model.dtype)
+            try:
+                yield
+            finally:
+                self.model = trained
+        elif _REFERENCE in self.model.peft_config:
+            self.model.set_adapter(_REFERENCE)
+            try:
+                yield
+            finally:
+                self.model.set_adapter(_TRAINED)
+        else:
+            with self.model.disable_adapter():
+                yield
+
+    def activation_checkpointing_enable(self, **options: Any) -> None:
+        self.model.activation_checkpointing_enable(**options)

@@ -1,0 +1,51 @@
+"""Placeholder supervision, RAS's first stage: learn to write <ph> wherever the starting model is wrong."""
+
+from typing import Any
+
+from datasets import Dataset
+from peft import LoraConfig
+
+from apgrpo_hf.metrics.abstaining import where_wrong
+from apgrpo_hf.placeholder import GAP, PLACEHOLDER, with_gaps
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.training.base import Batch
+from apgrpo_hf.training.config import SpeechPlaceholderConfig
+from apgrpo_hf.training.sft import SpeechSFTTrainer
+from apgrpo_hf.training.sharding import whole_weights
+
+
+class SpeechPlaceholderTrainer(SpeechSFTTrainer):
+    """The starting model hears each batch just as the policy does, so the targets follow the noise."""
+
+    method = "placeholders"
+
+    def __init__(
+        self,
+        model: Policy,
+        args: SpeechPlaceholderConfig,
+        train_dataset: Dataset,
+        eval_dataset: Dataset,
+        peft_config: LoraConfig | None = None,
+        **trainer_options: Any,
+    ) -> None:
+        model.add_placeholder()
+        super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
+        model.freeze_reference()
+
+    def _targets(self, batch: Batch) -> list[str]:
+        with whole_weights(self.policy), self.accelerator.autocast(), self.policy.as_reference():
+            heard = self.policy.texts(self.policy.greedy(batch.clips))
+        targets = [self._target(text, row["text"]) for text, row in zip(heard, batch.rows, strict=True)]
+        self._record("placeholders_a_clip", " ".join(targets).count(PLACEHOLDER) / len(targets))
+        return targets
+
+    def _target(self, heard: str, reference: str) -> str:
+        policy = self.policy
+        by_token = where_wrong(
+            heard, reference, policy.language, lambda text: len(policy.token_ids(text)) - 1
+        )
+        by_stretch = with_gaps(by_token).replace(GAP, PLACEHOLDER)
+        # A loop can ask for more placeholders than the model has room for. The reference is known to fit.
+        wanted = (by_token, by_stretch) if self.args.placeholder_for_each == "token" else (by_stretch,)
+        fitting = (text for text in wanted if len(policy.token_ids(text)) <= policy.max_completion_tokens)
+        return next(fitting, reference)
