@@ -8,7 +8,7 @@ from apgrpo_hf.demo.speaker import slur
 
 SLOWING = 1.25
 # Set on the validation clips, for a capped WER near 0.5 from whisper-tiny.
-BLUR_SECONDS = 0.03
+BLUR_SECONDS = 0.035
 
 
 def slowed(samples, factor):

@@ -47,6 +47,16 @@ def test_transcribe_goes_on_past_a_bad_file(apgrpo, whisper, tmp_path):
     assert "silent.wav: silence" in printed.err and "no.wav: file not found" in printed.err
 
 
+def test_reranking_is_seeded_and_the_same_in_both_commands(apgrpo, whisper, ctc, prepared, tmp_path):
+    apgrpo("evaluate", whisper, prepared, tmp_path, "--rerank", "--baseline", whisper)
+    row = next(
+        row for row in read_lines(tmp_path / "predictions.jsonl") if row["prediction"] != row["baseline"]
+    )
+    recording = prepared.parent / f"recordings/{row['id']}.wav"
+    printed = apgrpo("transcribe", whisper, recording, "--rerank", "--ctc-model", ctc)
+    assert printed.out.split() == row["prediction"].split()
+
+
 def test_score(apgrpo, prepared, tmp_path, no_weights):
     lines = [{"id": "clip03", "text": text, "note": 1} for text in ("red", "red " * 40)]
     (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, lines)))

@@ -197,6 +197,12 @@ def test_a_gap_costs_about_as_much_as_leaving_the_words_out(clip, first, count, 
     assert truth - abstained > 0.9 * (truth - left_out) > 0
 
 
+def test_consensus_favours_what_a_clips_own_samples_share(prepared):
+    (reward,) = load_rewards(["consensus"], prepared, {"consensus": {"weight": 1}})
+    texts = ["red cup", "Red cup.", "red cap", "bed (big) cap", "other"]
+    assert reward(texts, [*"aaaa", "b"]) == pytest.approx([-4 / 8, -4 / 8, -4 / 8, -8 / 8, 0])
+
+
 def test_a_near_sound_beats_a_far_one_even_without_anchors(clip):
     texts = [TRUTH.replace("my", word) for word in ("my", "by", "guy")]
     true, near, far = clip.score("default", texts, row={"anchors": []})

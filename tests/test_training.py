@@ -4,13 +4,23 @@ import numpy as np
 import one_step
 import pytest
 import torch
+from datasets import concatenate_datasets
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 
-from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, SpeechSFTConfig, SpeechSFTTrainer, load_policy
+from apgrpo_hf import (
+    SpeechGRPOConfig,
+    SpeechGRPOTrainer,
+    SpeechSelfTrainer,
+    SpeechSelfTrainingConfig,
+    SpeechSFTConfig,
+    SpeechSFTTrainer,
+    load_policy,
+)
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.training import objective
+from apgrpo_hf.training.base import collate
 from apgrpo_hf.training.controllers import CoverageMultiplier, KLWeight
 from apgrpo_hf.training.selection import Selection, Validation
 
@@ -111,6 +121,56 @@ def test_sft_learns_its_transcripts(whisper, prepared, tmp_path):
     assert policy.texts(policy.greedy([waveform(clips[0])])) == ["red"]
 
 
+def with_heard(clips, text):
+    word = {"word": text, "start": 0.0, "end": 0.5, "asr_confidence": 1.0, "ctc_confidence": 1.0}
+    return clips.map(lambda _: {"anchors": [word]})
+
+
+def test_self_training_learns_the_anchor_transcript_and_claims_no_gain(whisper, prepared, tmp_path, caplog):
+    data = PreparedDataset.open(prepared).split("train")
+    clips = concatenate_datasets([with_heard(data.take(2), "red"), with_heard(data.skip(15), "no " * 6)])
+    args = SpeechSelfTrainingConfig(
+        output_dir=str(tmp_path), max_steps=30, learning_rate=0.02, save_strategy="no", eval_strategy="no"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        # The random model's first texts are long, so any right one is shrinking.
+        patch.setattr("apgrpo_hf.training.selection.MIN_WORD_SHARE", 0)
+        SpeechSelfTrainer(load_policy(whisper), args, clips, clips.take(2)).train()
+    policy = load_policy(tmp_path)
+    assert policy.texts(policy.greedy([waveform(clips[0])])) == ["red"] and "Skipping 1 clips" in caplog.text
+    assert json.loads((tmp_path / "run.json").read_text())["helped"] is None
+
+
+@pytest.mark.parametrize(("heard", "is_used"), [("red " * 4 + "kettle " * 4, True), ("RED", False)])
+def test_the_anchor_transcript_joins_its_group_with_a_plain_gradient(grpo, heard, is_used):
+    def length(completions):
+        return [len(text) / 20 for text in completions]
+
+    trainer = grpo(length, anchor_sample=True, scale_rewards="none", beta=0.5)
+    batch = collate(list(with_heard(trainer.train_dataset.take(2), heard.strip())))
+    (inputs,) = trainer._make_inputs([batch])
+    texts = trainer.policy.texts(inputs["completions"])
+    assert (texts[0] == texts[8] == heard.strip()) == is_used and np.isfinite(inputs["kl"])
+
+    rewards = torch.tensor(length(texts)).view(2, 8, 1)
+    log_probs = trainer.policy(batch.clips, inputs["completions"]).log_probs
+    weights = [weight for weight in trainer.policy.parameters() if weight.requires_grad]
+    expected = torch.autograd.grad(-((rewards - rewards.mean(1, True)) * log_probs).sum(), weights)
+    actual = torch.autograd.grad(trainer._summed_loss(trainer.policy, inputs), weights)
+    torch.testing.assert_close(actual, expected, atol=2e-3, rtol=1e-3)
+
+
+def test_distortion_changes_what_the_policy_hears_at_each_step_and_nothing_else(grpo):
+    trainer = grpo(share_of_e, augment=True)
+    batch = collate(list(trainer.train_dataset.take(1)))
+    first, again = trainer._distorted(batch), trainer._distorted(batch)
+    trainer.state.global_step = 1
+    assert first.rows is batch.rows and np.array_equal(first.clips[0], again.clips[0])
+    assert not any(
+        np.array_equal(first.clips[0], other.clips[0]) for other in (batch, trainer._distorted(batch))
+    )
+
+
 def test_sft_refuses_a_transcript_past_the_models_limit(whisper, prepared, tmp_path):
     clips = PreparedDataset.open(prepared).split("test").map(lambda _: {"text": "red " * 99})
     with pytest.raises(InputError, match=r"transcript of clip\d+ has 397 tokens"):
@@ -139,6 +199,8 @@ def test_advantages_standardise_each_part_alone():
     coverage = np.array([[0.3, 0.2, 0.1], [0.1, 0.2, 0.3], [np.nan] * 3])
     expected = [[1, 0, -1], [-2, 0, 2], [-1, 0, 1]]
     np.testing.assert_allclose(objective.advantages(rewards, coverage, mu=2), expected, atol=1e-9)
+    unscaled = [[-2.8, 0, 2.8], [-0.2, 0, 0.2], [-1, 0, 1]]
+    np.testing.assert_allclose(objective.advantages(rewards, coverage, 2, scaled=False), unscaled, atol=1e-9)
 
 
 def test_the_ratio_is_clipped_only_where_it_would_gain():

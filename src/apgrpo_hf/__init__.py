@@ -9,6 +9,8 @@ _EXPORTS = {
     "SpeechGRPOTrainer": "training.grpo",
     "SpeechPlaceholderConfig": "training.config",
     "SpeechPlaceholderTrainer": "training.placeholders",
+    "SpeechSelfTrainer": "training.self_training",
+    "SpeechSelfTrainingConfig": "training.config",
     "SpeechSFTConfig": "training.config",
     "SpeechSFTTrainer": "training.sft",
     "load_policy": "policies.loading",

@@ -38,6 +38,13 @@ def _add_evidence_options(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the splits and of training (default: 0)")
 
 
+def _add_reranking(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--rerank", action="store_true", help="let the reward choose among several transcripts"
+    )
+    parser.add_argument("--ctc-model", metavar="M", help="the CTC model that --rerank listens with")
+
+
 def _add_overwrite(parser: ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result in OUTPUT")
 
@@ -140,6 +147,7 @@ def build_parser() -> ArgumentParser:
         help="make gaps below a probability, below one `tuned` on validation, or by the `reference`",
     )
     evaluate.add_argument("--alpha", type=_number(0, 1), help="what RAS charges a word for a gap")
+    _add_reranking(evaluate)
     _add_embed_audio(evaluate)
     _add_overwrite(evaluate)
 
@@ -163,6 +171,7 @@ def build_parser() -> ArgumentParser:
     transcribe.add_argument(
         "--abstain", metavar="P", type=_number(0, 1), help="show words below this probability as gaps"
     )
+    _add_reranking(transcribe)
     _add_overwrite(transcribe)
 
     push = add(commands.push, "send an adapter, a dataset or a metric to the Hub, in private")

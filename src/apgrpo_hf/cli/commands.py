@@ -68,6 +68,8 @@ def evaluate(args: Namespace) -> None:
         split=args.split,
         baseline=args.baseline,
         snr=args.snr,
+        rerank=args.rerank,
+        ctc_model=args.ctc_model,
         abstain=args.abstain,
         alpha=workflow.ALPHA if args.alpha is None else args.alpha,
         embed_audio=args.embed_audio,
@@ -98,6 +100,8 @@ def transcribe(args: Namespace) -> None:
         args.format,
         args.output_dir,
         abstain_below=args.abstain,
+        rerank=args.rerank,
+        ctc_model=args.ctc_model,
         overwrite=args.overwrite,
     ):
         print(text, flush=True)

@@ -7,6 +7,7 @@ from datasets import Array2D, Audio, Features, List, Value
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.dataset.manifest import EvidenceSource
+from apgrpo_hf.metrics import is_looping
 
 
 class HeardWord(TypedDict):
@@ -53,3 +54,9 @@ def features(evidence: EvidenceSource | None) -> Features:
 
 def anchor_transcript(anchors: list[HeardWord]) -> str:
     return " ".join(word["word"] for word in anchors)
+
+
+def trusted_transcript(anchors: list[HeardWord]) -> str | None:
+    """None if the anchor model heard nothing, looped, or wrote what cannot be aligned."""
+    transcript = anchor_transcript(anchors)
+    return None if all(word["start"] is None for word in anchors) or is_looping(transcript) else transcript

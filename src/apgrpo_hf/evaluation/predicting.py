@@ -1,13 +1,10 @@
-"""Greedy transcripts for a stream of clips."""
+"""What a model made of a clip."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from apgrpo_hf.metrics import is_looping
-from apgrpo_hf.policies.base import Policy, Word
+from apgrpo_hf.policies.base import Completions, Policy, Word
 
 
 class Prediction(NamedTuple):
@@ -17,10 +14,10 @@ class Prediction(NamedTuple):
     words: Sequence[Word] = ()
 
 
-def predict(policy: Policy, clips: Iterable[np.ndarray], batch_size: int) -> Iterator[Prediction]:
-    remaining = iter(clips)
-    while batch := list(islice(remaining, batch_size)):
-        completions = policy.greedy(batch)
-        texts, finished = policy.texts(completions), policy.finished(completions)[:, 0]
-        for text, has_ended, words in zip(texts, finished, policy.words(completions), strict=True):
-            yield Prediction(text, not has_ended or is_looping(text), words)
+def predictions_of(policy: Policy, completions: Completions) -> list[Prediction]:
+    """One a completion, clip after clip."""
+    parts = policy.texts(completions), policy.finished(completions).flatten(), policy.words(completions)
+    return [
+        Prediction(text, not has_ended or is_looping(text), words)
+        for text, has_ended, words in zip(*parts, strict=True)
+    ]

@@ -48,6 +48,10 @@ class AutoregressivePolicy(Policy):
         self.register_buffer("_bans", bans, persistent=False)
         self.register_buffer("_opening_bans", torch.tensor(at_the_start, dtype=torch.long), persistent=False)
 
+    def can_sample(self, tokens: list[int]) -> bool:
+        is_banned = self._bans[tokens].any() or tokens[0] in self._opening_bans
+        return not is_banned and len(tokens) <= self.max_completion_tokens
+
     def add_placeholder(self) -> None:
         if self.placeholder is None:
             banned = {*self._bans.nonzero()[:, 0].tolist(), *self._opening_bans.tolist()}

@@ -28,7 +28,7 @@ class Completions:
     temperature: float | None = None
     """Set if sampled. `forward` then scores under the sampler's distribution, banned tokens and all."""
     log_probs: Tensor | None = None
-    """What the sampler gave each token."""
+    """What the sampler gave each token; NaN for a text that it did not write."""
 
 
 class Scores(NamedTuple):
@@ -173,6 +173,25 @@ class Policy(Trainable, ABC):
         tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)[:, None]
         return Completions(tokens.clamp(min=0), tokens >= 0)
 
+    @abstractmethod
+    def can_sample(self, tokens: list[int]) -> bool: ...
+
+    def with_first_texts(self, completions: Completions, texts: Sequence[str | None]) -> Completions:
+        """Each group with that text for its first sample, unless it is None or cannot be sampled."""
+        rows = {clip: self.token_ids(text) for clip, text in enumerate(texts) if text is not None}
+        rows = {clip: ids for clip, ids in rows.items() if self.can_sample(ids)}
+        more = max([0, *(len(ids) - completions.tokens.shape[-1] for ids in rows.values())])
+        assert completions.log_probs is not None
+        tokens, mask, log_probs = (
+            nn.functional.pad(each, (0, more))
+            for each in (completions.tokens, completions.mask, completions.log_probs)
+        )
+        for clip, ids in rows.items():
+            tokens[clip, 0, : len(ids)] = torch.tensor(ids)
+            mask[clip, 0] = torch.arange(mask.shape[-1]) < len(ids)
+            log_probs[clip, 0] = torch.where(mask[clip, 0], torch.nan, 0)
+        return Completions(tokens, mask, completions.temperature, log_probs)
+
     def texts(self, completions: Completions) -> list[str]:
         """One text a completion, clip after clip."""
         rows = zip(completions.tokens.flatten(0, 1).cpu(), completions.mask.flatten(0, 1).cpu(), strict=True)
@@ -189,13 +208,14 @@ class Policy(Trainable, ABC):
         return self.sample(clips, 1, 0.0, [0] * len(clips))
 
     def words(self, completions: Completions) -> list[list[Word]]:
-        """Each clip's one transcript as words, with the mean probability of a word's tokens."""
+        """Each completion's text as words, with the mean probability of a word's tokens."""
         assert completions.log_probs is not None
+        parts = (
+            each.flatten(0, 1).cpu() for each in (completions.tokens, completions.mask, completions.log_probs)
+        )
         return [
             self._words(tokens[mask].tolist(), log_probs[mask].exp().tolist())
-            for tokens, mask, log_probs in zip(
-                completions.tokens, completions.mask, completions.log_probs, strict=True
-            )
+            for tokens, mask, log_probs in zip(*parts, strict=True)
         ]
 
     def _words(self, tokens: list[int], probabilities: list[float]) -> list[Word]:

@@ -41,12 +41,15 @@ class Trainable(nn.Module):
     def weights_file(self) -> str:
         return ADAPTER_WEIGHTS if self.has_adapter else MODEL_WEIGHTS
 
+    def merge_adapter(self) -> None:
+        if self.has_adapter:
+            self.model = self.model.merge_and_unload(safe_merge=True)
+
     def train_whole(self, *, freeze_encoder: bool = False) -> None:
         """Train the model's own weights, with any adapter merged into them first."""
         if not self.may_train_whole:
             raise InputError(f"{self.model.name_or_path} can be trained only with LoRA.")
-        if self.has_adapter:
-            self.model = self.model.merge_and_unload()
+        self.merge_adapter()
         self.model.requires_grad_(True)
         nn.ModuleList(self._encoder_modules()).requires_grad_(not freeze_encoder)
         self.trains_whole = True

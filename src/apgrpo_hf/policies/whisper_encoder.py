@@ -66,15 +66,20 @@ class PaddingPool:
 
 def _run_layer(layer: Any, log_counts: list[Tensor], hidden: Tensor) -> Tensor:
     attention, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
-    by_clip = (
-        project(normed).unflatten(-1, (attention.num_heads, -1)).split([len(each) for each in log_counts])
+    queries, keys, values = (
+        project(normed).view(1, len(hidden), attention.num_heads, -1).transpose(1, 2)
         for project in (attention.q_proj, attention.k_proj, attention.v_proj)
     )
+    lengths = [len(counts) for counts in log_counts]
     mixed = [
-        scaled_dot_product_attention(
-            *(each.transpose(0, 1)[None] for each in states), counts[None].to(states[0].dtype)
-        )[0].transpose(0, 1)
-        for counts, *states in zip(log_counts, *by_clip, strict=True)
+        scaled_dot_product_attention(query, key, value, counts[None].to(query.dtype))[0].transpose(0, 1)
+        for query, key, value, counts in zip(
+            queries.split(lengths, 2),
+            keys.split(lengths, 2),
+            values.split(lengths, 2),
+            log_counts,
+            strict=True,
+        )
     ]
     hidden = hidden + attention.out_proj(torch.cat(mixed).flatten(1))
     return hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))

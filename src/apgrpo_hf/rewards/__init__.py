@@ -10,6 +10,7 @@ from typing import Any
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.rewards.bertscore import BertScoreReward
+from apgrpo_hf.rewards.consensus import ConsensusReward
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.default import DefaultReward
 from apgrpo_hf.rewards.gate import AnchorGate
@@ -20,6 +21,7 @@ from apgrpo_hf.rewards.wer import WerReward
 
 REWARDS: dict[str, Callable[..., Any]] = {
     "default": DefaultReward,
+    "consensus": ConsensusReward,
     "published": PublishedReward,
     "anchor_gate": AnchorGate.from_context,
     "wer": WerReward,

@@ -19,14 +19,16 @@ _CLIPS_A_SPEAKER = 300
 class RewardContext:
     """Lazy, so that a reward that needs no evidence works on a dataset that has none."""
 
-    def __init__(self, dataset: PreparedDataset, device: str = "cpu") -> None:
+    def __init__(self, data: PreparedDataset | EvidenceSource, device: str = "cpu") -> None:
+        """Given only the evidence models, it has no training clips to fit anything on."""
         self.device = device
-        self._dataset = dataset
-        self.language = dataset.manifest.language
+        self._data = data
+        self._splits = {} if isinstance(data, EvidenceSource) else data.splits
+        self.language = data.language if isinstance(data, EvidenceSource) else data.manifest.language
 
     @cached_property
     def source(self) -> EvidenceSource:
-        return self._dataset.evidence()
+        return self._data if isinstance(self._data, EvidenceSource) else self._data.evidence()
 
     def sounds(self, durations: str, smoothing: bool) -> SoundModel:
         """Fitted on training clips alone. `durations` is `fitted`, `none` or a table's path."""
@@ -39,16 +41,16 @@ class RewardContext:
             return SoundModel(alphabet, confusion, None)
         fitted = Durations.fit(alphabet, self._training_clips())
         if durations != "fitted":
-            speakers = {speaker for clips in self._dataset.splits.values() for speaker in clips["speaker"]}
+            speakers = {speaker for clips in self._splits.values() for speaker in clips["speaker"]}
             fitted = fitted.with_table(Path(durations), alphabet, speakers)
         return SoundModel(alphabet, confusion, fitted)
 
     def _training_clips(self) -> Iterator[tuple[str, np.ndarray, float]]:
         """An even sample of each speaker's."""
-        if "train" not in self._dataset.splits:
+        if isinstance(self._data, EvidenceSource) or "train" not in self._splits:
             return
         columns = ["speaker", "ppg", "duration"]
-        clips = self._dataset.split("train", columns).select_columns(columns)
+        clips = self._data.split("train", columns).select_columns(columns)
         speakers = np.array(clips["speaker"][:], dtype=str)
         for speaker in np.unique(speakers):
             own = np.flatnonzero(speakers == speaker)
@@ -59,6 +61,6 @@ class RewardContext:
         """Another model's PPG has other columns, and would be scored as nonsense without any error."""
         if set(evidence_ids) - {self.source.id}:
             raise InputError(
-                f"These clips hold evidence from other models than {self._dataset.folder}, for which the "
-                f"reward was built ({self.source.anchor_model} and {self.source.ctc_model})."
+                f"These clips hold evidence from other models than the reward was built for "
+                f"({self.source.anchor_model} and {self.source.ctc_model})."
             )

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from apgrpo_hf.dataset.columns import anchor_transcript
+from apgrpo_hf.dataset.columns import trusted_transcript
 from apgrpo_hf.kernels.ctc import ctc_log_likelihood, frames_needed
-from apgrpo_hf.metrics import count_word_errors, is_looping
+from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.metrics.anchors import CONFIDENCE, SIMILARITY, AnchorRule
 from apgrpo_hf.rewards.anchored import AnchoredReward
 from apgrpo_hf.rewards.context import RewardContext
@@ -70,9 +70,6 @@ class DefaultReward(AnchoredReward):
         return ctc_log_likelihood(emissions, labels, alphabet.blank) / len(ppg)
 
     def _disagreement(self, candidate: Candidate) -> float:
-        """WER against the anchor model's transcript, unless that is itself empty, a loop or unalignable."""
-        heard = candidate.clip.heard
-        transcript = anchor_transcript(heard)
-        if all(word["start"] is None for word in heard) or is_looping(transcript):
+        if (transcript := trusted_transcript(candidate.clip.heard)) is None:
             return 0.0
         return count_word_errors([transcript], [candidate.text], self.rule.language, keep_bracketed=True).wer

@@ -210,7 +210,7 @@ class SpeechTrainer(CheckpointingTrainer):
             "method": self.method,
             "chosen_by": self.selection.metric,
             "best_step": self.selection.best.step,
-            "helped": self.selection.best.step > 0,
+            "helped": self.selection.best.step > 0 and (self.selection.metric != "last" or None),
             "verdict": self.selection.verdict(),
         }
         stage = outcome | {

@@ -20,7 +20,8 @@ class SpeechTrainingConfig(TrainingArguments):
     """What `metric_for_best_model` may be."""
 
     metric_for_best_model: str | None = field(
-        default=None, metadata={"help": "What chooses the saved adapter on validation: reward, wer or ras."}
+        default=None,
+        metadata={"help": "What chooses the saved adapter on validation: reward, wer, ras or last."},
     )
     augment: bool = field(default=False, metadata={"help": "Distort what the policy hears in training."})
     padding_stride: int = field(
@@ -100,7 +101,13 @@ class SpeechTrainingConfig(TrainingArguments):
 class SpeechSFTConfig(SpeechTrainingConfig):
     learning_rate: float = 5e-4
     metric_for_best_model: str | None = "wer"
-    choosers = ("wer", "ras")
+    choosers: ClassVar[tuple[str, ...]] = ("wer", "ras")
+
+
+@dataclass
+class SpeechSelfTrainingConfig(SpeechSFTConfig):
+    metric_for_best_model: str | None = "last"
+    choosers = ("last", "wer")
 
 
 @dataclass
@@ -125,6 +132,13 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
     kl_rate: float = 0.02
     kl_interval: int = 50
     epsilon: float = field(default=0.2, metadata={"help": "Clip range of the probability ratio."})
+    scale_rewards: str = field(
+        default="group",
+        metadata={"choices": ["group", "none"], "help": "Whether a group's spread divides its advantages."},
+    )
+    anchor_sample: bool = field(
+        default=False, metadata={"help": "Put the anchor model's transcript into each group, for one sample."}
+    )
     reward_weights: list[float] | None = field(default=None, metadata={"help": "One a reward; 1 if unset."})
     mu: float = field(default=1.0, metadata={"help": "Starting weight of anchor coverage in the advantage."})
     mu_max: float = 5.0
@@ -133,6 +147,8 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
     coverage_target: float = field(default=0.95, metadata={"help": "The mean gate that mu works toward."})
 
     def __post_init__(self) -> None:
+        if self.scale_rewards not in ("group", "none"):
+            raise InputError(f"scale_rewards must be group or none, not {self.scale_rewards}.")
         if self.num_generations < 2:
             raise InputError("num_generations must be at least 2: samples are judged against each other.")
         self._require_positive("temperature", "top_p", "epsilon", "kl_interval")

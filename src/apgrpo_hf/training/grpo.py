@@ -9,6 +9,7 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 
+from apgrpo_hf.dataset.columns import trusted_transcript
 from apgrpo_hf.dataset.reading import require_columns
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training import objective
@@ -93,15 +94,20 @@ class SpeechGRPOTrainer(SpeechTrainer):
                 top_p=self.args.top_p,
                 scored_next=scored_next,
             )
+            if self.args.anchor_sample:
+                heard = [trusted_transcript(row.get("anchors", [])) for row in batch.rows]
+                completions = self.policy.with_first_texts(completions, heard)
             if self.args.beta:
                 with self.policy.as_reference():
                     reference = self.policy(batch.clips, completions).log_probs
                 assert completions.log_probs is not None
-                kl = objective.kl_estimate(completions.log_probs, reference).sum().item()
+                kl = objective.kl_estimate(completions.log_probs, reference).nansum().item()
         texts = self.policy.texts(completions)
         rewards = self.rewards.rewards(texts, batch.rows, self._record)
         coverage = self.rewards.coverage(texts, batch.rows)
-        advantages = objective.advantages(rewards, coverage, self.multiplier.value)
+        advantages = objective.advantages(
+            rewards, coverage, self.multiplier.value, scaled=self.args.scale_rewards == "group"
+        )
 
         self._record("reward", float(rewards.mean()))
         self._record("reward_std", float(rewards.std(axis=1, ddof=1).mean()))
@@ -121,11 +127,12 @@ class SpeechGRPOTrainer(SpeechTrainer):
     def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
         completions = inputs["completions"]
         log_probs = model(inputs["batch"].clips, completions).log_probs
-        loss = objective.clipped_loss(
-            log_probs, completions.log_probs, inputs["advantages"], self.args.epsilon
-        )
+        # A text that was put into the group has no sampler to stray from, and says nothing of the KL.
+        was_sampled = ~completions.log_probs.isnan()
+        sampler_log_probs = torch.where(was_sampled, completions.log_probs, log_probs.detach())
+        loss = objective.clipped_loss(log_probs, sampler_log_probs, inputs["advantages"], self.args.epsilon)
         if self.args.beta:
-            kl = objective.kl_estimate(log_probs, inputs["reference_log_probs"])
+            kl = objective.kl_estimate(log_probs, inputs["reference_log_probs"]) * was_sampled
             self._record("kl", kl[completions.mask].mean().item())
             loss = loss + inputs["beta"] * kl
         return loss[completions.mask].sum()
@@ -137,7 +144,10 @@ class SpeechGRPOTrainer(SpeechTrainer):
         }
 
     def _settings(self) -> dict[str, Any]:
-        own = {name: getattr(self.args, name) for name in ("num_generations", "temperature", "top_p", "beta")}
+        own = {
+            name: getattr(self.args, name)
+            for name in ("num_generations", "temperature", "top_p", "beta", "scale_rewards", "anchor_sample")
+        }
         own |= {"supervised": True} if self.rewards.is_supervised else {}
         return (
             super()._settings()

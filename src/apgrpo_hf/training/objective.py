@@ -6,6 +6,8 @@ from torch import Tensor
 
 # Rewards are sums of float32 terms, so a spread this small is rounding, and must not be scaled up to 1.
 _FLAT = 1e-6
+# One looping sample must not decide a whole step.
+_LARGEST_UNSCALED = 3.0
 
 
 def is_flat(values: np.ndarray) -> np.ndarray:
@@ -19,8 +21,15 @@ def standardise(values: np.ndarray) -> np.ndarray:
     return np.where(is_flat(values)[:, None], 0.0, (values - values.mean(axis=1, keepdims=True)) / spread)
 
 
-def advantages(rewards: np.ndarray, coverage: np.ndarray, mu: float) -> np.ndarray:
-    return standardise(rewards) + mu * standardise(coverage)
+def centre(values: np.ndarray) -> np.ndarray:
+    """Unlike z, this leaves a group whose texts hardly differ with little to teach."""
+    centred = np.clip(values - values.mean(axis=1, keepdims=True), -_LARGEST_UNSCALED, _LARGEST_UNSCALED)
+    return np.where(is_flat(values)[:, None], 0.0, centred)
+
+
+def advantages(rewards: np.ndarray, coverage: np.ndarray, mu: float, *, scaled: bool = True) -> np.ndarray:
+    relative = standardise if scaled else centre
+    return relative(rewards) + mu * relative(coverage)
 
 
 def clipped_loss(log_probs: Tensor, sampler_log_probs: Tensor, advantage: Tensor, epsilon: float) -> Tensor:

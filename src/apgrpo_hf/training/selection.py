@@ -28,6 +28,8 @@ class Selection:
         """The earliest of equals, so that a tie with step 0 is not called a gain."""
         sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
         accepted = [entry for entry in self.history if entry.rejected is None]
+        if self.metric == "last":
+            return accepted[-1]
         return min(accepted, key=lambda entry: sign * entry.metrics[self.metric])
 
     def add(self, entry: Validation) -> bool:
@@ -39,6 +41,10 @@ class Selection:
 
     def verdict(self) -> str:
         start, best = self.history[0], self.best
+        if self.metric == "last":
+            if best is start:
+                return "Training did not help: the model came to loop or shrink. The starting model was kept."
+            return f"Kept step {best.step}, the last not to loop or shrink. Its accuracy is unknown."
         name = CHOOSER_NAMES[self.metric]
         before, after = start.metrics[self.metric], best.metrics[self.metric]
         if best is start:

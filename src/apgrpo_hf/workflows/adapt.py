@@ -142,8 +142,10 @@ def _run_stage(stage: str, start: str, output: Path, plan: Plan, options: AdaptO
         "eval_steps": interval,
         "save_strategy": "steps",
         "save_steps": interval,
-    } | options.recipe_overrides
-    recipe = load_recipe(_RECIPES[stage], overrides)
+    }
+    if hardware.has_fast_bfloat16_cpu():
+        overrides |= {"dtype": "bfloat16", "bf16": True}
+    recipe = load_recipe(_RECIPES[stage], overrides | options.recipe_overrides)
     is_same_run = holds_run(recipe)
     if not (is_same_run and (folder / RUN_SUMMARY).exists()):
         recipe.run.overwrite_output_dir = not is_same_run

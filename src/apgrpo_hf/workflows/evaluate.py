@@ -15,6 +15,7 @@ from apgrpo_hf.evaluation.collecting import pool_folds
 from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, Comparison, Row
 from apgrpo_hf.evaluation.predicting import Prediction
 from apgrpo_hf.evaluation.report import REPORT, write_results
+from apgrpo_hf.evidence.source import describe_source
 from apgrpo_hf.metrics import is_looping
 from apgrpo_hf.metrics.abstaining import below_threshold, best_threshold, where_wrong
 from apgrpo_hf.metrics.ras import ALPHA
@@ -37,6 +38,8 @@ def evaluate(
     snr: float | None = None,
     abstain: str | float | None = None,
     alpha: float = ALPHA,
+    rerank: bool = False,
+    ctc_model: str | None = None,
     embed_audio: bool = False,
     overwrite: bool = False,
     notes: Sequence[str] = (),
@@ -56,6 +59,9 @@ def evaluate(
         check_model(name, manifest.language)
 
     jobs = {key: Transcribe(name, manifest.language, snr) for key, name in names.items()}
+    if rerank:
+        ctc_model = ctc_model or (manifest.evidence.ctc_model if manifest.evidence else None)
+        jobs[MODEL].reranking = describe_source(model, ctc_model, manifest.language)
     if abstain == "tuned":
         abstain = _tuned_threshold(jobs[MODEL], dataset, alpha)
     if abstain == "reference" and len(transcribed_rows(clips)) < len(clips):
@@ -69,6 +75,9 @@ def evaluate(
         for row, text in zip(carried, clips["text"], strict=True)
     ]
     systems = {key: _describe(name) for key, name in names.items()}
+    if rerank:
+        systems[MODEL]["method"] += ", reranked"
+        notes = [*notes, "The reward chose each transcript among several of the model's."]
     if abstain is not None:
         rule = (
             "wherever its reference differs"

@@ -20,7 +20,7 @@ def export(model: str, output: Path) -> None:
     if not checkpoints.is_adapter(model):
         raise InputError(f"{model} is a plain checkpoint already: it has no adapter to merge.")
     policy = load_policy(model)
-    merged = policy.model.merge_and_unload(safe_merge=True)
+    policy.merge_adapter()
     policy.tokenizer.save_pretrained(output)
     for name in _PROCESSOR_FILES:
         if found := checkpoints.find(checkpoints.base_model(model), name):
@@ -28,4 +28,4 @@ def export(model: str, output: Path) -> None:
     write_json(output / checkpoints.SEEN_TAKES, sorted(policy.seen_takes))
     if summary := checkpoints.run_summary(model):
         write_json(output / checkpoints.RUN_SUMMARY, summary)
-    merged.save_pretrained(output)
+    policy.model.save_pretrained(output)

@@ -26,6 +26,12 @@ def defaults() -> Defaults:
     return Defaults("openai/whisper-base", "openai/whisper-small", 1000)
 
 
+def has_fast_bfloat16_cpu() -> bool:
+    """Such a CPU trains twice as fast in bfloat16, and any other far more slowly."""
+    features = torch.cpu.get_capabilities()
+    return not torch.accelerator.is_available() and any(map(features.get, ("avx512_bf16", "amx_bf16")))
+
+
 def set_training_threads(threads: int | None) -> None:
     """`accelerate launch` gives each process one thread, which suits a GPU and leaves a laptop idle."""
     is_launched = "ACCELERATE_MIXED_PRECISION" in os.environ

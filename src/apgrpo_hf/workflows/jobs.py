@@ -1,12 +1,15 @@
 """What a model does to one batch of FLAC clips. Each job loads its model when it first runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from apgrpo_hf import audio
-from apgrpo_hf.evaluation.predicting import Prediction, predict
+from apgrpo_hf.dataset.manifest import EvidenceSource
+from apgrpo_hf.evaluation.predicting import Prediction, predictions_of
+from apgrpo_hf.evaluation.reranking import Reranker
 from apgrpo_hf.evidence.ppg import PosteriorModel
 from apgrpo_hf.perturbation import add_white_noise, seed_of
 from apgrpo_hf.policies.base import Policy, Word
@@ -26,11 +29,23 @@ class _PolicyJob:
 @dataclass
 class Transcribe(_PolicyJob):
     snr: float | None = None
+    reranking: EvidenceSource | None = None
+    """The evidence by which to choose among several transcripts, if not greedily."""
+
+    @cached_property
+    def _reranker(self) -> Reranker | None:
+        return Reranker(self.policy, self.reranking) if self.reranking else None
 
     def __call__(self, clips: list[tuple[str, bytes]]) -> list[Prediction]:
         """Each clip comes with its id, which seeds its noise."""
-        heard = (add_white_noise(audio.from_bytes(flac), self.snr, seed_of(name)) for name, flac in clips)
-        return list(predict(self.policy, heard, len(clips)))
+        return self.predict(
+            [add_white_noise(audio.from_bytes(flac), self.snr, seed_of(name)) for name, flac in clips]
+        )
+
+    def predict(self, clips: Sequence[np.ndarray]) -> list[Prediction]:
+        if self._reranker:
+            return self._reranker(clips)
+        return predictions_of(self.policy, self.policy.greedy(clips))
 
 
 class HearWords(_PolicyJob):

@@ -18,11 +18,13 @@ from apgrpo_hf.training.base import SpeechTrainer
 from apgrpo_hf.training.config import (
     SpeechGRPOConfig,
     SpeechPlaceholderConfig,
+    SpeechSelfTrainingConfig,
     SpeechSFTConfig,
     SpeechTrainingConfig,
 )
 from apgrpo_hf.training.grpo import SpeechGRPOTrainer
 from apgrpo_hf.training.placeholders import SpeechPlaceholderTrainer
+from apgrpo_hf.training.self_training import SpeechSelfTrainer
 from apgrpo_hf.training.sft import SpeechSFTTrainer
 
 
@@ -81,6 +83,7 @@ class Method(NamedTuple):
 METHODS = {
     "grpo": Method(GRPORunArguments, SpeechGRPOConfig, SpeechGRPOTrainer),
     "sft": Method(RunArguments, SpeechSFTConfig, SpeechSFTTrainer),
+    "self-training": Method(RunArguments, SpeechSelfTrainingConfig, SpeechSelfTrainer),
     "placeholders": Method(RunArguments, SpeechPlaceholderConfig, SpeechPlaceholderTrainer),
 }
 

@@ -65,6 +65,8 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     options: dict[str, Any] = {}
     if isinstance(run, GRPORunArguments):
         options["reward_funcs"] = checked_rewards(run, args, dataset, train_split)
+    elif run.method == "self-training":
+        dataset.evidence()
     else:
         train_split = select_transcribed(train_split)
     check_batches(args, len(train_split))
@@ -138,7 +140,7 @@ def _dtype(recipe: Recipe) -> torch.dtype | None:
 def _describe_data(manifest: Manifest, run: RunArguments) -> dict[str, Any]:
     """The fold is left out, since it names a speaker."""
     description = {"corpus": manifest.corpus, "protocol": manifest.protocol, "clips": run.clips}
-    if manifest.evidence and run.method == "grpo":
+    if manifest.evidence and run.method in ("grpo", "self-training"):
         description |= {
             key: public_name(getattr(manifest.evidence, key)) for key in ("anchor_model", "ctc_model")
         }
@@ -180,6 +182,10 @@ def checked_rewards(run: GRPORunArguments, args: Any, dataset: PreparedDataset, 
         settings = dict(json.loads(run.reward_settings))
     except (ValueError, TypeError) as error:
         raise InputError(f"reward_settings must map rewards to their options: {error}") from error
+    if "default" in run.reward_funcs and _is_own_anchor_model(run.model_name_or_path, dataset):
+        logger.info("The model is its own anchor model, so agreeing with that transcript earns nothing.")
+        if isinstance(options := settings.setdefault("default", {}), dict):
+            options.setdefault("transcript_weight", 0)
     if "ras" in run.reward_funcs:
         settings.setdefault("ras", {"alpha": args.ras_alpha})
     funcs = load_rewards(run.reward_funcs, dataset, settings, str(args.device))
@@ -190,6 +196,11 @@ def checked_rewards(run: GRPORunArguments, args: Any, dataset: PreparedDataset, 
     if rule := next((func.rule for func in funcs if hasattr(func, "rule")), None):
         check_anchors([len(rule.select(heard)) for heard in clips["anchors"]], dataset.folder)
     return funcs
+
+
+def _is_own_anchor_model(model: str, dataset: PreparedDataset) -> bool:
+    lineage = {model, checkpoints.base_model(model), checkpoints.origin(model)}
+    return dataset.evidence().anchor_model in map(checkpoints.portable_name, lineage)
 
 
 def _lora_config(run: RunArguments) -> LoraConfig:

@@ -3,21 +3,21 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
-from apgrpo_hf import audio
+from apgrpo_hf import audio, checkpoints
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.evaluation.predicting import predict
 from apgrpo_hf.evaluation.subtitles import FORMATS, Segment, speech_times
+from apgrpo_hf.evidence.source import describe_source
 from apgrpo_hf.metrics.abstaining import below_threshold
 from apgrpo_hf.outputs import write_text
 from apgrpo_hf.pauses import cut_at_pauses
 from apgrpo_hf.placeholder import with_gaps
-from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.policies.loading import best_device, load_policy
 from apgrpo_hf.workflows import hardware
+from apgrpo_hf.workflows.jobs import Transcribe
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +30,17 @@ def transcribe_files(
     output: Path | None = None,
     *,
     abstain_below: float | None = None,
+    rerank: bool = False,
+    ctc_model: str | None = None,
     overwrite: bool = False,
 ) -> Iterator[str]:
     """Yield each file's transcript, or where it was written. Bad files are named at the end."""
     if output is None and len(paths) > 1 and form in ("srt", "vtt"):
         raise InputError("Subtitles for several recordings need an --output-dir.")
     targets = _targets(paths, output, form, overwrite) if output else {}
-    policy, failures = None, []
+    language = language or checkpoints.run_summary(model).get("language", "en")
+    reranking = describe_source(model, ctc_model, language) if rerank else None
+    job, failures = Transcribe(model, language, reranking=reranking), []
     for path in paths:
         try:
             # Decoding is cheap beside the model, and a truncated file shows only at its end.
@@ -45,8 +49,7 @@ def transcribe_files(
         except audio.BadAudio as error:
             failures.append(str(error))
             continue
-        policy = policy or load_policy(model, language, device=best_device())
-        text = FORMATS[form](_transcribe(policy, path, abstain_below))
+        text = FORMATS[form](_transcribe(job, path, abstain_below))
         if form == "json":
             text = json.dumps({"file": str(path)} | json.loads(text), ensure_ascii=False)
         if output:
@@ -71,7 +74,7 @@ def _targets(paths: Sequence[Path], output: Path, form: str, overwrite: bool) ->
     return targets
 
 
-def _transcribe(policy: Policy, path: Path, abstain_below: float | None) -> list[Segment]:
+def _transcribe(job: Transcribe, path: Path, abstain_below: float | None) -> list[Segment]:
     places: list[tuple[float, float, np.ndarray]] = []
 
     def audible_pieces() -> Iterator[np.ndarray]:
@@ -82,7 +85,9 @@ def _transcribe(policy: Policy, path: Path, abstain_below: float | None) -> list
                 yield piece
 
     segments = []
-    for index, prediction in enumerate(predict(policy, audible_pieces(), hardware.BATCH_SIZE)):
+    pieces = audible_pieces()
+    batches = iter(lambda: list(islice(pieces, hardware.BATCH_SIZE)), [])
+    for index, prediction in enumerate(chain.from_iterable(map(job.predict, batches))):
         start, end, times = places[index]
         if prediction.looping:
             logger.warning("%s: the model loops in the piece from %.0f s; words may be lost.", path, start)
