@@ -1,6 +1,6 @@
 # accelerate launch -m apgrpo_hf.train --config whisper-tiny/apgrpo --dataset_name DATASET --output_dir RUN
 #
-# AP-GRPO with no transcript, in training or in the choice of checkpoint.
+# AP-GRPO with no transcript, in training or in the choice of checkpoint. docs/results.md says why these values.
 method: grpo
 model_name_or_path: openai/whisper-tiny
 dataset_name: data/sjtu-pd
@@ -9,17 +9,21 @@ seed: 0
 
 lora_r: 16
 lora_alpha: 32
-lora_target_modules: decoder
+lora_target_modules: encoder
+padding_stride: 12
 
-reward_funcs: [default]
+reward_funcs: [default, consensus]
 num_generations: 8
 temperature: 0.8
-beta: 0.02
+anchor_sample: true
+scale_rewards: none
+beta: 0
+mu: 0
+mu_learning_rate: 0
 
 per_device_train_batch_size: 8
-gradient_accumulation_steps: 2
-learning_rate: 3.0e-4
+learning_rate: 1.5e-4
 lr_scheduler_type: linear
 warmup_steps: 0.05
-num_train_epochs: 4
+num_train_epochs: 3
 metric_for_best_model: reward

@@ -9,10 +9,11 @@ seed: 0
 
 lora_r: 16
 lora_alpha: 32
-lora_target_modules: decoder
+lora_target_modules: encoder
+padding_stride: 12
 
 per_device_train_batch_size: 8
-learning_rate: 5.0e-4
+learning_rate: 1.5e-4
 lr_scheduler_type: linear
 warmup_steps: 0.05
 num_train_epochs: 4
