@@ -22,6 +22,7 @@ from pathlib import Path
 import numpy as np
 import steps
 import torch
+from peft import LoraConfig
 
 from apgrpo_hf import SpeechGRPOTrainer, load_policy, load_rewards
 from apgrpo_hf.cli.console import LIBRARY_SETTINGS
@@ -141,11 +142,13 @@ def reward_share(dataset):
         clips = data.split("train").shuffle(0).take(32)
         trainer = SpeechGRPOTrainer(
             load_policy(recipe.run.model_name_or_path),
-            load_rewards(["default"], data, device=str(steps.DEVICE)),
+            load_rewards(recipe.run.reward_funcs, data, device=str(steps.DEVICE)),
             recipe.training,
             clips,
             clips,
+            LoraConfig(r=16, lora_alpha=32, target_modules=recipe.run.lora_target_modules[0]),
         )
+        trainer.policy.padding_stride = recipe.training.padding_stride
         batches = [collate(list(clips.select(range(first, first + 8)))) for first in range(0, 32, 8)]
         trainer.current_gradient_accumulation_steps = len(batches)
         shares = {}

@@ -10,7 +10,8 @@ _LABEL = (
     "This is synthetic speech: a Piper voice, slowed and slurred. The test sentences are new to the model, "
     "but built from the same phrases as the training ones. It says nothing of how real speech will fare."
 )
-_RECIPE = {"max_steps": 36, "gradient_accumulation_steps": 1, "learning_rate": 1e-3}
+# Its sentences share their phrases, which the decoder can learn. In free speech that would be overfitting.
+_RECIPE = {"max_steps": 36, "learning_rate": 1e-3, "lora_target_modules": "all"}
 
 
 def run_demo(output: Path, *, overwrite: bool = False) -> list[str]:
