@@ -167,7 +167,7 @@ def test_a_failed_push_loses_nothing(apgrpo, hub, pushing, tmp_path, capsys, mon
     hub.commit_status = status
     assert train.main(pushing) == 2
     error = capsys.readouterr().err
-    assert f"({status})" in error and "The adapter is safe" in error and not hub.repos["model", REPO]["files"]
+    assert f"({status})" in error and "The model is safe" in error and not hub.repos["model", REPO]["files"]
     hub.commit_status = 200
     apgrpo("push", tmp_path / "run", REPO)
     assert set(hub.repos["model", REPO]["files"]) == SENT

@@ -77,12 +77,14 @@ def test_accelerate_launch_trains_and_logs(arguments, tmp_path):
         "apgrpo_hf.train",
     ]
     settings = json.dumps({"default": {"confidence": 0}})
-    subprocess.run([*launch, *arguments, "--reward_settings", settings], check=True, timeout=300)
+    subprocess.run(
+        [*launch, *arguments, "--beta=0.02", "--reward_settings", settings], check=True, timeout=300
+    )
     history = json.loads((tmp_path / "run/trainer_state.json").read_text())["log_history"]
     logged = next(entry for entry in history if "loss" in entry)
     assert {"coverage", "mu", "kl", "completions/mean_length", "frac_reward_zero_std"} <= set(logged)
     parts = [logged[f"rewards/default/{part}"] for part in ("log_gate", "spans", "ctc", "anchor_transcript")]
-    assert sum(parts) == pytest.approx(logged["reward"])
+    assert sum(parts) + logged["rewards/consensus/mean"] == pytest.approx(logged["reward"])
     assert not any("wer" in name for entry in history for name in entry)
     assert str(tmp_path.parent) not in (tmp_path / "run/README.md").read_text()
 
@@ -110,7 +112,7 @@ def test_the_default_recipe_gives_the_same_weights_without_transcripts(arguments
         (["--ctc_model", "someone/else"], "holds evidence from"),
         (["--reward_funcs", "defualt"], "Unknown reward 'defualt'"),
         (["--reward_settings", '{"default": {"ctc": 1}}'], "no option 'ctc'"),
-        (["--reward_weights", "1", "2"], "2 reward_weights for 1"),
+        (["--reward_weights", "1", "2", "3"], "3 reward_weights for 2"),
         (["--lerning_rate", "1"], "Did you mean `learning_rate`"),
         (["--dataset_name", "nowhere"], "nowhere is not a finished dataset"),
     ],

@@ -11,7 +11,7 @@ from apgrpo_hf.evaluation.report import write_results
 from apgrpo_hf.markdown import as_text
 
 HOSTILE = "<script>x</script> {{ 7 * 191 }} | [a](http://b.example) **c** <img src=d> `e` &amp;"
-DATA = {"corpus": "torgo", "protocol": "p", "split": "test", "language": "en"}
+DATA = {"corpus": "torgo", "protocol": "p", "split": "test", "language": "en", "snr": None, "alpha": 0.5}
 
 
 def comparison(texts, names=("new", "old", "big"), method="SFT", data=DATA, **columns):
