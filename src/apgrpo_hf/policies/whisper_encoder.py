@@ -1,8 +1,8 @@
 """Runs Whisper's own encoder modules on a clip without most of its padding.
 
 Whisper pads every clip to 30 s, so a sentence fills a sixth of the frames. The padding cannot be cut off:
-the model keeps notes there, and loops without it. But neighbouring padding frames are nearly alike, so
-one frame can stand for a run of them, if attention counts it that many times.
+without it, the predictions change, most of all where the text ends. But neighbouring padding frames
+are nearly alike, so one frame can stand for a run of them, if attention counts it that many times.
 """
 
 import math
