@@ -13,6 +13,10 @@ def between_placeholders(text: str) -> list[str]:
     return _RUN.split(text)
 
 
+def without_placeholders(text: str) -> str:
+    return _RUN.sub(" ", text)
+
+
 def with_gaps(text: str) -> str:
     """As people should read it. A run of placeholders means no more than one."""
     return _RUN.sub(GAP, text)

@@ -68,10 +68,11 @@ def run_parcel(
     run: Path, repo_id: str, base_model: str | None = None, metrics: dict[str, Any] | None = None
 ) -> Parcel:
     """The summary and the card are written anew, from fields that name no speaker, clip or path."""
-    summary = checkpoints.run_summary(str(run)) if checkpoints.weights_digest(str(run)) else {}
+    digest = checkpoints.weights_digest(str(run))
+    summary = checkpoints.run_summary(str(run)) if digest else {}
     if not summary:
         raise InputError(f"{run} is not a finished run: it lacks its weights or {RUN_SUMMARY}.")
-    if metrics and metrics.get("adapter_digest") != checkpoints.weights_digest(str(run)):
+    if metrics and metrics.get("adapter_digest") != digest:
         raise InputError(f"That evaluation measured {metrics['model']} with other weights than {run} has.")
     files: dict[str, Path | bytes] = {path.name: path for path in checkpoints.model_files(run)}
     shared = {key: summary[key] for key in ("format_version", "language", "helped")}

@@ -8,7 +8,7 @@ from rapidfuzz.distance import Levenshtein
 
 from apgrpo_hf.metrics.normaliser import join_han, normalise
 from apgrpo_hf.metrics.ras import ALPHA, count_ras
-from apgrpo_hf.placeholder import PLACEHOLDER, between_placeholders
+from apgrpo_hf.placeholder import PLACEHOLDER, without_placeholders
 
 ScoredWords = Sequence[tuple[str, float]]
 # Above 1, every word goes, which is the best that can be done with a model that is mostly wrong.
@@ -36,7 +36,7 @@ def where_wrong(
     text: str, reference: str, language: str, length: Callable[[str], int] = lambda stretch: 1
 ) -> str:
     """`text` with `length(stretch)` placeholders for each stretch that is wrong or missing."""
-    words = _WORD.findall(" ".join(between_placeholders(text)).strip())
+    words = _WORD.findall(without_placeholders(text).strip())
     said, written = normalise(reference, language).split(), normalise("".join(words), language).split()
     is_wrong, missing = np.zeros(len(written), bool), {}
     for edit in Levenshtein.opcodes(written, said):

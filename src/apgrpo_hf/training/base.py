@@ -27,7 +27,7 @@ from apgrpo_hf.metrics import count_word_errors, is_looping
 from apgrpo_hf.metrics.ras import count_ras
 from apgrpo_hf.outputs import write_json
 from apgrpo_hf.perturbation import add_white_noise, augment, seed_of
-from apgrpo_hf.placeholder import between_placeholders
+from apgrpo_hf.placeholder import without_placeholders
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training.checkpointing import CheckpointingTrainer
 from apgrpo_hf.training.config import SpeechTrainingConfig
@@ -280,7 +280,7 @@ class SpeechTrainer(CheckpointingTrainer):
             texts, finished = self.policy.texts(completions), self.policy.finished(completions)[:, 0].tolist()
             figures = self._clip_metrics(texts, batch)
             for offset, text in enumerate(texts):
-                written = " ".join(between_placeholders(text)).split()
+                written = without_placeholders(text).split()
                 words = len(written) if finished[offset] and not is_looping(text) else -1
                 yield (
                     share[first + offset],

@@ -22,8 +22,9 @@ def export(model: str, output: Path) -> None:
     policy = load_policy(model)
     policy.merge_adapter()
     policy.tokenizer.save_pretrained(output)
+    base = checkpoints.base_model(model)
     for name in _PROCESSOR_FILES:
-        if found := checkpoints.find(checkpoints.base_model(model), name):
+        if found := checkpoints.find(base, name):
             shutil.copyfile(found, output / name)
     write_json(output / checkpoints.SEEN_TAKES, sorted(policy.seen_takes))
     if summary := checkpoints.run_summary(model):
