@@ -6,6 +6,7 @@ from tiny import sound
 
 from apgrpo_hf import load_policy
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.policies.attention import attend
 from apgrpo_hf.policies.sampling import draw_tokens
 
 CLIPS, SEEDS = [sound(0, 0.5), sound(1, 3), sound(2, 1)], [5, 6, 7]
@@ -56,7 +57,8 @@ def test_shared_encoding_gives_the_plain_values_and_gradients(backbone, targets,
 )
 def test_a_clip_is_encoded_once_for_its_group(whisper, targets, scored_next, encodings):
     policy, encoded, projected = adapted(whisper, targets), [], []
-    policy.model.get_encoder().register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0])))
+    first = policy.model.get_encoder().conv1
+    first.register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0])))
     keys = policy.model.get_decoder().layers[0].encoder_attn.k_proj
     keys.register_forward_hook(lambda _, inputs, __: projected.append(len(inputs[0])))
     scores = policy(
@@ -176,4 +178,17 @@ def test_a_pooled_encoding_is_never_taken_for_a_whole_one(whisper):
         policy.greedy(CLIPS)
     torch.testing.assert_close(
         policy.greedy(CLIPS).log_probs, adapted(whisper, "decoder").greedy(CLIPS).log_probs
+    )
+
+
+@pytest.mark.parametrize("places", [7, 900])
+def test_attention_in_bfloat16_matches_torchs(places):
+    generator = torch.Generator().manual_seed(0)
+    parts, bias = (
+        torch.randn(3, 1, 6, places, 8, generator=generator),
+        torch.randn(1, places, generator=generator),
+    )
+    expected = torch.nn.functional.scaled_dot_product_attention(*parts, bias)
+    torch.testing.assert_close(
+        attend(*parts.bfloat16(), bias.bfloat16()).float(), expected, atol=0.04, rtol=0
     )

@@ -13,7 +13,7 @@ from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.autoregressive import Advance, AutoregressivePolicy, full_precision
 from apgrpo_hf.policies.whisper_decoder import AudioLayout, Sampling, score_groups
-from apgrpo_hf.policies.whisper_encoder import PaddingPool
+from apgrpo_hf.policies.whisper_encoder import PaddingPool, encode_whole
 
 _LINEAR_LAYERS = r"\.layers\.\d+\..*(q_proj|k_proj|v_proj|out_proj|fc1|fc2)"
 
@@ -95,9 +95,7 @@ class WhisperPolicy(AutoregressivePolicy):
         with full_precision():
             inputs = extractor(list(clips), sampling_rate=SAMPLE_RATE, max_length=length, return_tensors="pt")
         features = inputs.input_features.to(self.device, self.model.dtype)
-        return (
-            pool.encode(encoder, features, frames) if pool else encoder(features).last_hidden_state.unbind()
-        )
+        return pool.encode(encoder, features, frames) if pool else encode_whole(encoder, features)
 
     def _audio(self, encoded: Sequence[Tensor]) -> tuple[Tensor, AudioLayout]:
         lengths, pool = torch.tensor([len(each) for each in encoded], device=self.device), self._pool

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from apgrpo_hf.policies.attention import attend
 from apgrpo_hf.policies.recompute import run_layer
 from apgrpo_hf.policies.sampling import distinct_histories
 
@@ -166,5 +167,5 @@ def _remember_audio(attention: Any, encoded: Tensor, audio: AudioLayout, memory:
 def _attend_to_audio(attention: Any, hidden: Tensor, layout: _Layout, memory: _LayerMemory) -> Tensor:
     assert memory.audio is not None
     queries = _heads(attention, layout.by_clip(attention.q_proj(hidden)))
-    mixed = scaled_dot_product_attention(queries, *memory.audio, memory.bias)
+    mixed = attend(queries, *memory.audio, memory.bias)
     return attention.out_proj(mixed.transpose(1, 2)[layout.of_clip].flatten(1))

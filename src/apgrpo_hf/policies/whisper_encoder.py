@@ -1,4 +1,4 @@
-"""Runs Whisper's own encoder modules on a clip without most of its padding.
+"""Runs Whisper's own encoder modules on a clip, whole or without most of its padding.
 
 Whisper pads every clip to 30 s, so a sentence fills a sixth of the frames. The padding cannot be cut off:
 without it, the predictions change, most of all where the text ends. But neighbouring padding frames
@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu, scaled_dot_product_attention
+from torch.nn.functional import gelu
 
+from apgrpo_hf.policies.attention import attend
 from apgrpo_hf.policies.recompute import run_layer
 
 # The frames just after the speech, and the window's last ones, are unlike their neighbours.
@@ -44,8 +45,7 @@ class PaddingPool:
     def encode(self, encoder: Any, features: Tensor, speech_frames: Sequence[int]) -> Sequence[Tensor]:
         """`features` need reach only as far as the longest clip's unpooled frames."""
         # All padding has the same features, so a clip cut short holds its window's end too.
-        sounds = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2)
-        places = encoder.embed_positions(torch.arange(self.window, device=features.device))
+        sounds, places = _embed(encoder, features)
         clips = []
         for frames, runs in zip(sounds, map(self.runs, speech_frames), strict=True):
             end = self.window - _AT_THE_END
@@ -57,28 +57,38 @@ class PaddingPool:
                 frames[-_AT_THE_END:] + places[end:],
             )
             clips.append(torch.cat(parts))
-        log_counts = [self.log_counts(clip) for clip in clips]
-        hidden = torch.cat(clips)
-        for layer in encoder.layers:
-            hidden = run_layer(layer, partial(_run_layer, layer, log_counts), hidden)
-        return encoder.layer_norm(hidden).split([len(clip) for clip in clips])
+        return _run_layers(encoder, clips, [self.log_counts(clip)[None] for clip in clips])
 
 
-def _run_layer(layer: Any, log_counts: list[Tensor], hidden: Tensor) -> Tensor:
+def encode_whole(encoder: Any, features: Tensor) -> Sequence[Tensor]:
+    """As the encoder's own `forward` does."""
+    sounds, places = _embed(encoder, features)
+    return _run_layers(encoder, list(sounds + places), [None] * len(sounds))
+
+
+def _embed(encoder: Any, features: Tensor) -> tuple[Tensor, Tensor]:
+    sounds = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2)
+    window = torch.arange(encoder.config.max_source_positions, device=features.device)
+    return sounds, encoder.embed_positions(window)
+
+
+def _run_layers(encoder: Any, clips: list[Tensor], biases: list[Any]) -> Sequence[Tensor]:
+    hidden, lengths = torch.cat(clips), [len(clip) for clip in clips]
+    for layer in encoder.layers:
+        hidden = run_layer(layer, partial(_run_layer, layer, lengths, biases), hidden)
+    return encoder.layer_norm(hidden).split(lengths)
+
+
+def _run_layer(layer: Any, lengths: list[int], biases: list[Any], hidden: Tensor) -> Tensor:
     attention, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
     queries, keys, values = (
         project(normed).view(1, len(hidden), attention.num_heads, -1).transpose(1, 2)
         for project in (attention.q_proj, attention.k_proj, attention.v_proj)
     )
-    lengths = [len(counts) for counts in log_counts]
     mixed = [
-        scaled_dot_product_attention(query, key, value, counts[None].to(query.dtype))[0].transpose(0, 1)
-        for query, key, value, counts in zip(
-            queries.split(lengths, 2),
-            keys.split(lengths, 2),
-            values.split(lengths, 2),
-            log_counts,
-            strict=True,
+        attend(query, key, value, None if bias is None else bias.to(query.dtype))[0].transpose(0, 1)
+        for query, key, value, bias in zip(
+            queries.split(lengths, 2), keys.split(lengths, 2), values.split(lengths, 2), biases, strict=True
         )
     ]
     hidden = hidden + attention.out_proj(torch.cat(mixed).flatten(1))

@@ -15,6 +15,7 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import LoraConfig
+from peft.helpers import disable_input_dtype_casting
 from transformers import TrainerControl, set_seed
 
 from apgrpo_hf.checkpoints import RUN_FORMAT_VERSION, RUN_SUMMARY, SEEN_TAKES
@@ -183,6 +184,8 @@ class SpeechTrainer(CheckpointingTrainer):
             [] if self.args.fp16 else [weight for weight in self.policy.parameters() if weight.requires_grad]
         )
         with ExitStack() as hooks, self.policy.pooling(self.args.padding_stride):
+            # PEFT would copy each adapter's input to float32, only for mixed precision to copy it back.
+            hooks.enter_context(disable_input_dtype_casting(self.policy, active=self.args.bf16))
             for weight in watched:
                 hooks.enter_context(weight.register_hook(_refuse_non_finite))
             result = super().train(resume_from_checkpoint, **options)

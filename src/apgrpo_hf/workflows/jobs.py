@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from apgrpo_hf import audio
 from apgrpo_hf.dataset.manifest import EvidenceSource
@@ -23,7 +24,11 @@ class _PolicyJob:
 
     @cached_property
     def policy(self) -> Policy:
-        return load_policy(self.model, self.language, device=best_device())
+        policy = load_policy(self.model, self.language, device=best_device())
+        # Merged, an adapter costs no time. In fewer bits, rounding would lose much of it.
+        if policy.model.dtype == torch.float32:
+            policy.merge_adapter()
+        return policy
 
 
 @dataclass
