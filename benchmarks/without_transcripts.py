@@ -23,23 +23,19 @@ import numpy as np
 import soundfile
 import torch
 from degrading import degraded
+from runs import BFLOAT16, trained
 
 from apgrpo_hf.audio import SAMPLE_RATE
-from apgrpo_hf.checkpoints import RUN_SUMMARY, run_summary
 from apgrpo_hf.dataset.columns import anchor_transcript
 from apgrpo_hf.dataset.manifest import MANIFEST
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.metrics import count_word_errors, paired_interval
 from apgrpo_hf.outputs import write_json, write_json_lines
 from apgrpo_hf.textfiles import read_json_lines
-from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.evaluate import evaluate
 from apgrpo_hf.workflows.prepare import PrepareOptions, prepare
-from apgrpo_hf.workflows.recipe import load_recipe
-from apgrpo_hf.workflows.train import train
 
 POLICY, TEACHER, CTC = "openai/whisper-tiny", "openai/whisper-small", "facebook/wav2vec2-base-960h"
-BFLOAT16 = hardware.has_fast_bfloat16_cpu()
 DEFAULT, SELF_TRAINING = "whisper-tiny/apgrpo", "whisper-tiny/self-training"
 
 
@@ -114,15 +110,9 @@ def measure(system, source, work):
     model = system.start if system.start in (POLICY, TEACHER) else str(work / "runs" / system.start)
     result = {"bfloat16": BFLOAT16}
     if system.recipes:
-        run, began = work / "runs" / system.key, time.monotonic()
-        if not (run / RUN_SUMMARY).exists():
-            keys = {"model_name_or_path": model, "dataset_name": str(training_data), "output_dir": str(run)}
-            keys |= {"seed": system.seed} | ({"dtype": "bfloat16", "bf16": True} if BFLOAT16 else {})
-            train(load_recipe(system.recipes, keys | system.overrides), print_logs=False)
-            result["training_seconds"] = round(time.monotonic() - began)
+        run, dataset = work / "runs" / system.key, PreparedDataset.open(training_data)
+        result |= trained(system.recipes, model, dataset, run, seed=system.seed, **system.overrides)
         model = str(run)
-        stage = run_summary(model)["stages"][-1]
-        result |= {"settings": stage["settings"], "verdict": stage["verdict"]}
 
     clips, began = PreparedDataset.open(test_data).split("test"), time.monotonic()
     if model == TEACHER and not system.rerank:

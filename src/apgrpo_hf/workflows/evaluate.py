@@ -91,7 +91,7 @@ def evaluate(
         names[ANCHOR_MODEL] = dataset.evidence().anchor_model
         systems[ANCHOR_MODEL] = {"model": names[ANCHOR_MODEL], "base_model": None, "method": None}
     for key, name in names.items():
-        predictions = _heard(rows) if key == ANCHOR_MODEL else _transcribe(jobs.pop(key), clips)
+        predictions = _heard(rows) if key == ANCHOR_MODEL else transcribe_clips(jobs.pop(key), clips)
         seen = checkpoints.seen_takes(name)
         for row, marks, prediction in zip(rows, clips["fingerprints"], predictions, strict=True):
             row[key] = _text(prediction, abstain if key == MODEL else None, row, manifest.language)
@@ -153,11 +153,11 @@ def _tuned_threshold(job: Transcribe, dataset: PreparedDataset, alpha: float) ->
             f"{dataset.folder} has no transcribed validation clips to tune on. Give --abstain a probability."
         )
     clips = clips.select(rows)
-    words = [prediction.words for prediction in _transcribe(job, clips)]
+    words = [prediction.words for prediction in transcribe_clips(job, clips)]
     return best_threshold(words, list(clips["text"]), job.language, alpha)
 
 
-def _transcribe(job: Transcribe, clips: Dataset) -> list[Prediction]:
+def transcribe_clips(job: Transcribe, clips: Dataset) -> list[Prediction]:
     batches = clips.select_columns(["id", "audio"]).iter(hardware.BATCH_SIZE)
     named = ([(name, clip["bytes"]) for name, clip in zip(*batch.values(), strict=True)] for batch in batches)
     results = (each for batch in spread(job, named) for each in batch)
