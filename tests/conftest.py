@@ -72,6 +72,44 @@ def prepared(tmp_path_factory, models):
     return root / "dataset"
 
 
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    import tiny_text_models
+
+    return tiny_text_models.make_language_model(tmp_path_factory.mktemp("text"), "gemma")
+
+
+@pytest.fixture(scope="session")
+def judge(tmp_path_factory):
+    import tiny_text_models
+
+    return tiny_text_models.make_judge(tmp_path_factory.mktemp("judge"))
+
+
+@pytest.fixture(scope="session")
+def codebook(tmp_path_factory, prepared, ctc):
+    from apgrpo_hf.cli import main
+
+    folder = tmp_path_factory.mktemp("codebook")
+    assert main(["fit-codebook", str(prepared), str(folder), "--encoder", ctc, "--size=8"]) == 0
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def typical(tmp_path_factory):
+    """12 transcribed clips that `prepared` lacks: 8 to train on, and 2 each to validate and test on."""
+    import soundfile
+    import tiny
+
+    from apgrpo_hf.cli import main
+
+    root = tmp_path_factory.mktemp("typical")
+    for index, path in enumerate(sorted(tiny.make_folder(root / "in", 12, transcribed=12).glob("*.wav"))):
+        soundfile.write(path, tiny.sound(100 + index), 16_000)
+    assert main(["prepare", "folder", str(root / "in"), str(root / "dataset"), "--no-evidence"]) == 0
+    return root / "dataset"
+
+
 @pytest.fixture
 def apgrpo(capsys):
     """Runs a command, checks its exit status, and gives what it printed."""

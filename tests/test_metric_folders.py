@@ -79,6 +79,7 @@ def test_anchor_coverage_takes_words_or_the_column(prepared):
     assert result["anchor_coverage"] == pytest.approx(0.05)
 
 
+@pytest.mark.network
 def test_each_card_runs_and_each_space_gives_the_same_without_this_package(tmp_path, capsys):
     script = "import sys; sys.modules['apgrpo_hf'] = None\n"
     for name in metrics.NAMES:

@@ -61,11 +61,8 @@ def test_a_clip_is_encoded_once_for_its_group(whisper, targets, scored_next, enc
     first.register_forward_hook(lambda _, inputs, __: encoded.append(len(inputs[0])))
     keys = policy.model.get_decoder().layers[0].encoder_attn.k_proj
     keys.register_forward_hook(lambda _, inputs, __: projected.append(len(inputs[0])))
-    scores = policy(
-        CLIPS, policy.sample(CLIPS, 8, 1.0, SEEDS, scored_next=scored_next), output_hidden_states=True
-    )
+    policy(CLIPS, policy.sample(CLIPS, 8, 1.0, SEEDS, scored_next=scored_next))
     assert encoded == encodings and projected == [3 * 200] * 2
-    assert scores.hidden_states.shape == (*scores.log_probs.shape, 16)
 
 
 def test_a_clips_samples_do_not_depend_on_its_batch(backbone):

@@ -2,7 +2,11 @@ import itertools
 from collections import Counter
 from pathlib import Path
 
+import json
+import numpy as np
 import pytest
+import soundfile
+import tiny
 import trees
 from hypothesis import given
 from hypothesis import strategies as st
@@ -355,3 +359,23 @@ def test_talcs_reads_both_releases(build, apgrpo, whisper, tmp_path):
     earlier["TAL_CSASR/label"] = "".join(f"{index} 好 ok\n" for index in range(12))
     rows, _ = build("talcs", trees.write(tmp_path / "earlier", earlier))
     assert Counter(row["split"] for row in rows.values()) == {"train": 8, "validation": 2, "test": 2}
+
+
+def test_sap_keeps_both_references_and_tests_on_dev(build, apgrpo, tmp_path):
+    said = "#dis\n[Tell us more] I (I um) like (cs:the) {w:3} red {u:kit} one."
+    entries = [("a", said), ("a", None), ("b", None), ("gone", "hello")]
+    for index, folder in enumerate(["Train/s0", "Train/s1", "Train/s2", "Dev/s3"]):
+        (root := tmp_path / "sap" / folder).mkdir(parents=True)
+        files = [{"Filename": f"s{index}{n}.wav", "Prompt": {"Transcript": text}} for n, text in entries]
+        listing = {"Files": files} | ({"Etiology": "ALS"} if index else {})
+        (root / f"s{index}.json").write_text(json.dumps(listing))
+        for offset, name in enumerate("abc"):
+            sound = tiny.sound(10 * index + offset, rate=44_100)
+            soundfile.write(root / f"s{index}{name}.wav", np.stack([sound, sound], 1), 44_100)
+    rows, reasons = build("sap", tmp_path / "sap")
+    assert (rows["s3a"]["text"], rows["s3a"]["verbatim"]) == ("I like the red one.", "I I um like the red one.")
+    assert (len(rows), rows["s3b"]["text"], rows["s3a"]["condition"]) == (8, None, "ALS")
+    assert speakers(rows, "test") == {"s3"} and len(speakers(rows, "validation")) == 1
+    assert {"listed, but not there", "in no speaker's list"} <= set(reasons)
+    (root / "s3.json").write_text('{"Files": [3]}')
+    assert "s3.json is not" in apgrpo("prepare", "sap", tmp_path / "sap", tmp_path / "bad", status=2).err

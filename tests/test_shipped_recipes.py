@@ -1,4 +1,4 @@
-"""Every shipped recipe takes a step, on the tiny stand-in of its backbone."""
+"""Every shipped recipe for speech takes a step, on the tiny stand-in of its backbone."""
 
 import re
 
@@ -11,10 +11,11 @@ from transformers import BertConfig, BertModel, BertTokenizer
 from apgrpo_hf import load_policy, load_rewards, train
 from apgrpo_hf.cli import main
 from apgrpo_hf.resources import shipped_folder
-from apgrpo_hf.workflows.recipe import load_recipe, parse_overrides, shipped_recipes
+from apgrpo_hf.workflows.recipe import load_recipe, parse_overrides, read_recipe, shipped_recipes
 from apgrpo_hf.workflows.train import train as run_recipe
 
 STAND_INS = {"whisper-tiny": "whisper", "whisper-large-v3": "whisper", "audio-flamingo-3": "flamingo"}
+STAND_INS |= {"gemma-2b": "hearing_model", "smollm2-135m": "hearing_model"}
 
 
 @pytest.fixture(scope="module")
@@ -33,18 +34,17 @@ def words(tmp_path_factory, models):
 
 
 @pytest.fixture(scope="module")
-def bert(tmp_path_factory):
-    folder, vocabulary = (
-        tmp_path_factory.mktemp("bert"),
-        ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *tiny.WORDS],
-    )
-    BertTokenizer(vocab={word: index for index, word in enumerate(vocabulary)}).save_pretrained(folder)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
-    BertModel(BertConfig(vocab_size=len(vocabulary), **sizes)).save_pretrained(folder)
-    return {"bertscore": {"model": str(folder), "layer": 1}}
+def bert(judge):
+    return {"bertscore": {"model": judge, "layer": 1}}
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.fixture(scope="module")
+def hearing_model(text_model, codebook, tmp_path_factory):
+    load_policy(text_model, codebook=codebook).save(folder := tmp_path_factory.mktemp("hearing"))
+    return str(folder)
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_recipes() if name != "judge/train"])
 def test_the_command_in_a_recipes_first_line_takes_a_step(
     name, request, prepared, words, bert, tmp_path, monkeypatch
 ):
@@ -68,6 +68,15 @@ def test_the_command_in_a_recipes_first_line_takes_a_step(
         policy.add_placeholder()
         policy.save(tmp_path / "start")
         overrides["model_name_or_path"] = "start"
+    values = read_recipe(name)
+    if name in ("gemma-2b/sft", "smollm2-135m/sft"):
+        overrides["model_name_or_path"] = request.getfixturevalue("text_model")
+        overrides["codebook"] = request.getfixturevalue("codebook")
+    if values.get("extra_datasets"):
+        overrides["extra_datasets"] = request.getfixturevalue("typical")
+    if values.get("reward_funcs") == ["meaning"]:
+        options = values.get("reward_settings", {}).get("meaning", {})
+        overrides["reward_settings"] = {"meaning": options | {"judge": request.getfixturevalue("judge")}}
     recipe = load_recipe(names, overrides)
     assert recipe.training.report_to == [] and not recipe.training.push_to_hub
     run_recipe(recipe)

@@ -205,7 +205,7 @@ def test_advantages_standardise_each_part_alone():
 
 def test_the_ratio_is_clipped_only_where_it_would_gain():
     ratios = torch.tensor([[2.0, 0.5], [2.0, 0.5]])
-    loss = objective.clipped_loss(ratios.log(), torch.zeros(2, 2), torch.tensor([1.0, -1.0]), 0.2)
+    loss = objective.clipped_loss(ratios.log(), torch.zeros(2, 2), torch.tensor([[1.0], [-1.0]]), 0.2)
     torch.testing.assert_close(loss, torch.tensor([[-1.2, -0.5], [2.0, 0.8]]))
 
 

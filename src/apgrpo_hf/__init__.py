@@ -9,6 +9,8 @@ _EXPORTS = {
     "SpeechGRPOTrainer": "training.grpo",
     "SpeechPlaceholderConfig": "training.config",
     "SpeechPlaceholderTrainer": "training.placeholders",
+    "SpeechPPOConfig": "training.config",
+    "SpeechPPOTrainer": "training.ppo",
     "SpeechSelfTrainer": "training.self_training",
     "SpeechSelfTrainingConfig": "training.config",
     "SpeechSFTConfig": "training.config",

@@ -21,10 +21,12 @@ METHOD_NAMES = {
     "self-training": "Self-training",
     "placeholders": "Placeholder supervision",
     "grpo": "AP-GRPO",
+    "ppo": "PPO",
 }
 CHOOSER_NAMES = {"reward": "reward", "wer": "WER", "ras": "RAS"}
 SEEN_TAKES = "seen_takes.json"
-_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+CODEBOOK_SETTINGS, CODEBOOK_WEIGHTS = "codebook.json", "codebook.safetensors"
+_VOCABULARY_FILES = ("tokenizer.json", "tokenizer_config.json", CODEBOOK_SETTINGS, CODEBOOK_WEIGHTS)
 _WHOLE_MODEL_FILES = ("config.json", "generation_config.json", "processor_config.json", MODEL_WEIGHTS)
 
 
@@ -54,9 +56,9 @@ def model_files(folder: Path) -> list[Path]:
     names: tuple[str, ...] = ()
     if (folder / ADAPTER_CONFIG).is_file():
         has_own_tokens = read_config(str(folder)).get("trainable_token_indices")
-        names = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *(_TOKENIZER_FILES if has_own_tokens else ()))
+        names = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *(_VOCABULARY_FILES if has_own_tokens else ()))
     elif (folder / MODEL_WEIGHTS).is_file():
-        names = (*_WHOLE_MODEL_FILES, *_TOKENIZER_FILES)
+        names = (*_WHOLE_MODEL_FILES, *_VOCABULARY_FILES)
     return [folder / name for name in names if (folder / name).is_file()]
 
 

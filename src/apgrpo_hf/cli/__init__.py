@@ -18,9 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(parsed: Namespace) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         parsed.command(parsed)
-    elif parsed.command in (commands.prepare, commands.evaluate):
+    elif parsed.command in (commands.prepare, commands.evaluate, commands.tokenize):
         from apgrpo_hf.workflows.team import lead_or_serve
 
         lead_or_serve(lambda: parsed.command(parsed))
     else:
-        raise InputError("Of these commands, only prepare and evaluate run on several processes.")
+        raise InputError("Of these commands, only prepare, evaluate and tokenize run on several processes.")

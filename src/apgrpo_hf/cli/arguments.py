@@ -8,6 +8,7 @@ from pathlib import Path
 from apgrpo_hf.cli import commands
 
 _MODEL = "a run's folder, a model's folder or a Hub id"
+_DEFAULT = "(default: %(default)s)"
 
 
 def _count(text: str) -> int:
@@ -88,7 +89,7 @@ def build_parser() -> ArgumentParser:
     prepare.add_argument(
         "corpus",
         metavar="CORPUS",
-        help="folder, sjtu-pd, torgo, uaspeech, adresso, chat, librispeech or talcs",
+        help="folder, sjtu-pd, torgo, uaspeech, adresso, chat, sap, librispeech or talcs",
     )
     prepare.add_argument("source", metavar="SOURCE", type=Path)
     prepare.add_argument("output", metavar="OUTPUT", type=Path)
@@ -139,6 +140,16 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument("output", metavar="OUTPUT", type=Path)
     evaluate.add_argument("--split", default="test", help="(default: test)")
     evaluate.add_argument("--baseline", metavar="MODEL", help="a model to compare with, clip by clip")
+    evaluate.add_argument(
+        "--typical", metavar="DATASET", type=Path, help="typical speech to score apart, to see forgetting"
+    )
+    evaluate.add_argument(
+        "--judge",
+        metavar="MODEL",
+        nargs="?",
+        const=True,
+        help="also score meaning, by the default judge or this",
+    )
     evaluate.add_argument("--snr", metavar="DB", type=_number(-99, 99), help="add seeded white noise")
     evaluate.add_argument(
         "--abstain",
@@ -198,6 +209,26 @@ def build_parser() -> ArgumentParser:
     fit_alpha = add(commands.fit_alpha, "fit RAS's alpha to listeners' choices between transcripts")
     fit_alpha.add_argument("table", metavar="TABLE.csv", type=Path, help="columns: reference, a, b, choice")
     fit_alpha.add_argument("--language", type=str.lower, default="en", help="(default: en)")
+
+    fit_codebook = add(commands.fit_codebook, "cluster a speech encoder's frames into audio tokens")
+    fit_codebook.add_argument("dataset", metavar="DATASET", type=Path)
+    fit_codebook.add_argument("output", metavar="OUTPUT", type=Path)
+    fit_codebook.add_argument("--encoder", metavar="M", default="facebook/w2v-bert-2.0", help=_DEFAULT)
+    fit_codebook.add_argument("--layer", metavar="N", type=_count, help="from 1 (default: the middle one)")
+    fit_codebook.add_argument("--size", metavar="N", type=_count, default=1024, help=f"tokens {_DEFAULT}")
+    fit_codebook.add_argument(
+        "--clips",
+        metavar="N",
+        type=_count,
+        default=20_000,
+        help=f"the most training clips to hear {_DEFAULT}",
+    )
+
+    tokenize = add(
+        commands.tokenize, "store each clip's audio tokens in a dataset, to spare training that work"
+    )
+    tokenize.add_argument("codebook", metavar="CODEBOOK", help="its folder, or a model that carries it")
+    tokenize.add_argument("dataset", metavar="DATASET", type=Path)
 
     recipes = add(commands.recipes, "copy the recipes and launch configs into a folder")
     recipes.add_argument("output", metavar="OUTPUT", type=Path)

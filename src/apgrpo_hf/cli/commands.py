@@ -59,6 +59,7 @@ def prepare(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
+    from apgrpo_hf.metrics.meaning import DEFAULT_JUDGE
     from apgrpo_hf.workflows import evaluate as workflow
 
     findings = workflow.evaluate(
@@ -67,6 +68,8 @@ def evaluate(args: Namespace) -> None:
         args.output,
         split=args.split,
         baseline=args.baseline,
+        typical=args.typical,
+        judge=DEFAULT_JUDGE if args.judge is True else args.judge,
         snr=args.snr,
         rerank=args.rerank,
         ctc_model=args.ctc_model,
@@ -147,6 +150,22 @@ def fit_alpha(args: Namespace) -> None:
         print(json.dumps(asdict(preferences.fit_alpha(choices, args.language))))
     except InputError as error:
         raise InputError(f"{args.table}: {error}") from error
+
+
+def fit_codebook(args: Namespace) -> None:
+    from apgrpo_hf.workflows import audio_tokens
+
+    fitted = audio_tokens.fit_codebook(
+        args.dataset, args.output, args.encoder, args.layer, args.size, args.clips
+    )
+    print(f"Wrote {args.output}: {args.size} tokens from layer {fitted.layer} of {args.encoder}.")
+
+
+def tokenize(args: Namespace) -> None:
+    from apgrpo_hf.workflows import audio_tokens
+
+    audio_tokens.tokenize(args.codebook, args.dataset)
+    print(f"{args.dataset} now has the column audio_tokens.")
 
 
 def install_whisperx(args: Namespace) -> None:

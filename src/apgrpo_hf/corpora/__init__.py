@@ -1,6 +1,6 @@
 """One reader a corpus, each giving the same records, and the protocols that split them."""
 
-from apgrpo_hf.corpora import adresso, chat, folder, librispeech, sjtu_pd, talcs, torgo, uaspeech
+from apgrpo_hf.corpora import adresso, chat, folder, librispeech, sap, sjtu_pd, talcs, torgo, uaspeech
 from apgrpo_hf.corpora.records import Corpus
 
 CORPORA: dict[str, Corpus] = {
@@ -10,6 +10,7 @@ CORPORA: dict[str, Corpus] = {
     "uaspeech": uaspeech.CORPUS,
     "adresso": adresso.CORPUS,
     "chat": chat.CORPUS,
+    "sap": sap.CORPUS,
     "librispeech": librispeech.CORPUS,
     "talcs": talcs.CORPUS,
 }

@@ -30,6 +30,8 @@ class Record:
     """The seconds of the file that are this speaker's; all of it if empty."""
     companions: tuple[Path, ...] = ()
     """The other files that it was read from."""
+    verbatim: str | None = None
+    """The transcript with its disfluencies, from a corpus that marks them."""
 
     @property
     def whole(self) -> str:

@@ -98,7 +98,7 @@ class Screening:
                 name = f"{record.id}@{round(1000 * offset):08}"
                 # Two microphones are not cut at the same moments, so their pieces stay one take.
                 take = record.take if has_copies else name
-                piece = replace(record, id=name, take=take, recording=record.whole, text=None)
+                piece = replace(record, id=name, take=take, recording=record.whole, text=None, verbatim=None)
             pieces.append(Clip(piece, key, duration, offset, tuple(marks)))
         self.clips += pieces
         if pieces and record.text is not None:

@@ -9,6 +9,9 @@ from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.metrics import is_looping
 
+# Added by `apgrpo tokenize`.
+TOKEN_COLUMNS = Features({"audio_tokens": List(Value("uint16")), "codebook_id": Value("string")})
+
 
 class HeardWord(TypedDict):
     """One entry of `anchors`. A word that could not be aligned has no times and no CTC confidence."""
@@ -27,7 +30,7 @@ def unaligned(words: Iterable[tuple[str, float]]) -> list[HeardWord]:
     ]
 
 
-def features(evidence: EvidenceSource | None) -> Features:
+def features(evidence: EvidenceSource | None, *, verbatim: bool = False) -> Features:
     columns = {
         "id": Value("string"),
         "take": Value("string"),
@@ -44,6 +47,8 @@ def features(evidence: EvidenceSource | None) -> Features:
         "offset": Value("float64"),
         "fingerprints": List(Value("string")),
     }
+    if verbatim:
+        columns["verbatim"] = Value("string")
     if evidence is not None:
         numbers = dict.fromkeys(("start", "end", "asr_confidence", "ctc_confidence"), Value("float64"))
         columns["anchors"] = List({"word": Value("string"), **numbers})

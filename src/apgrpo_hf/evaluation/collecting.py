@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, Comparison, Row
+from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, TYPICAL, Comparison, Row
 from apgrpo_hf.evaluation.report import METRICS, PREDICTIONS
 from apgrpo_hf.markdown import as_text
 from apgrpo_hf.metrics.ras import ALPHA
@@ -16,7 +16,7 @@ from apgrpo_hf.textfiles import read_json_lines, read_text
 
 _DATA = ("corpus", "protocol", "split", "language")
 # With the values that hold for an evaluation that does not state them.
-_OPTIONS = {"snr": None, "alpha": ALPHA}
+_OPTIONS = {"snr": None, "alpha": ALPHA, "judge": None}
 _COLUMNS = {"wer": "WER", "cer": "CER", "bleu4": "BLEU-4", "content_f1": "Content F1"}
 
 
@@ -42,7 +42,8 @@ def pool_folds(folders: Sequence[Path]) -> Comparison:
                 f"{fold.setting} and {first.setting}."
             )
         for row in fold.rows:
-            if (other := origin_of.setdefault(row["id"], fold)) is not fold:
+            # Each fold's model hears the same typical clips, and a take is resampled with all its copies.
+            if TYPICAL not in row and (other := origin_of.setdefault(row["id"], fold)) is not fold:
                 raise InputError(
                     f"{other.folder} and {fold.folder} both hold {row['id']}: it would count twice."
                 )
@@ -77,7 +78,7 @@ def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
         for population, part in {metrics["population"]: metrics, **metrics["apart"]}.items():
             if part["wer"] is None or "control speakers" in population:
                 continue
-            title = _title(titles, metrics, population)
+            title = _title(titles, metrics | part, population)
             for system in filter(None, (part.get(BASELINE), part)):
                 row = cells.setdefault((system["base_model"], system["method"]), {})
                 if title in row and row[title]["model"] != system["model"]:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from apgrpo_hf.corpora.records import CONTROL, PSEUDO_SENTENCE, UNDIAGNOSED
 from apgrpo_hf.metrics import WordErrors, count_word_errors, paired_interval
 from apgrpo_hf.metrics.anchors import anchor_coverage
@@ -17,6 +19,7 @@ from apgrpo_hf.placeholder import PLACEHOLDER
 Row = dict[str, Any]
 """A line of predictions.jsonl."""
 MODEL, BASELINE, ANCHOR_MODEL = "prediction", "baseline", "anchor_model"
+TYPICAL = "typical_corpus"
 GROUPINGS = ("speaker", "severity", "kind")
 _SPEAKERS = {
     CONTROL: "control speakers",
@@ -26,6 +29,8 @@ _SPEAKERS = {
 
 def population(row: Row) -> str:
     """Clips are pooled only with others of their population."""
+    if TYPICAL in row:
+        return f"typical speech from {row[TYPICAL]}"
     speech = "pseudo-sentences" if row.get("kind") == PSEUDO_SENTENCE else "natural speech"
     speakers = _SPEAKERS.get(row.get("condition") or "")
     return f"{speech} of {speakers}" if speakers else speech
@@ -34,7 +39,7 @@ def population(row: Row) -> str:
 @dataclass(frozen=True)
 class Comparison:
     data: dict[str, Any]
-    """`corpus`, `protocol`, `split`, `language`, the `snr` of added noise, and RAS's `alpha`."""
+    """`corpus`, `protocol`, `split`, `language`, the `snr` of added noise, RAS's `alpha`, and the `judge`."""
     systems: dict[str, dict[str, Any]]
     """What is known of each model, under its key in the rows."""
     rows: list[Row]
@@ -50,9 +55,12 @@ class Comparison:
         """The content of metrics.json. A WER is None when no clip has a reference."""
         (name, headline), *others = self.populations().items()
         result = self._measure(headline) | self.data | {"population": name}
-        references = sorted((row["id"], row["reference"] or "") for row in self.rows)
-        result["references_id"] = hashlib.sha256(json.dumps(references).encode()).hexdigest()[:16]
-        result["apart"] = {name: self._measure(rows) for name, rows in others}
+        result["references_id"] = _references_id([row for row in self.rows if TYPICAL not in row])
+        result["apart"] = {
+            name: self._measure(rows)
+            | ({"references_id": _references_id(rows)} if TYPICAL in rows[0] else {})
+            for name, rows in others
+        }
         for key in GROUPINGS:
             values = sorted({row[key] for row in headline if row.get(key)})
             result[f"by_{key}"] = {
@@ -78,7 +86,8 @@ class Comparison:
 
     def _measure(self, rows: list[Row], *, briefly: bool = False) -> dict[str, Any]:
         transcribed = [row for row in rows if row["reference"]]
-        figures = {system: self._figures(rows, transcribed, system, briefly) for system in self.systems}
+        present = [system for system in self.systems if system in rows[0]]
+        figures = {system: self._figures(rows, transcribed, system, briefly) for system in present}
         result = figures.pop(MODEL) | {
             "clips": len(rows),
             "clips_with_reference": len(transcribed),
@@ -91,6 +100,8 @@ class Comparison:
         figures: dict[str, Any] = {
             name: getattr(errors, name) if transcribed else None for name in ("wer", "capped_wer")
         }
+        if transcribed and self.data.get("judge"):
+            figures["meaning_preservation"] = float(_meaning(transcribed, system).mean())
         if briefly:
             return figures
         if transcribed:
@@ -134,9 +145,24 @@ class Comparison:
                 "difference": new.pooled()["ras"] - old.pooled()["ras"],
                 "interval": paired_interval(old.gains, new.gains, new.words, takes),
             }
+            if self.data.get("judge"):
+                was, now = _meaning(transcribed, BASELINE), _meaning(transcribed, MODEL)
+                change["meaning_preservation"] = {
+                    "difference": float((now - was).mean()),
+                    "interval": paired_interval(was, now, np.ones(len(now)), takes),
+                }
         return change
 
 
-def _rank(row: Row) -> tuple[bool, bool, bool]:
+def _meaning(rows: list[Row], system: str) -> np.ndarray:
+    return np.array([row["meaning"][system] for row in rows])
+
+
+def _references_id(rows: list[Row]) -> str:
+    references = sorted((row["id"], row["reference"] or "") for row in rows)
+    return hashlib.sha256(json.dumps(references).encode()).hexdigest()[:16]
+
+
+def _rank(row: Row) -> tuple[bool, ...]:
     condition = row.get("condition")
-    return condition == CONTROL, condition == UNDIAGNOSED, row.get("kind") == PSEUDO_SENTENCE
+    return TYPICAL in row, condition == CONTROL, condition == UNDIAGNOSED, row.get("kind") == PSEUDO_SENTENCE

@@ -73,7 +73,7 @@ def charts(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for stage in stages:
         metric, logged = stage["chosen_by"], stage.get("curves", [])
         series = [(f"Validation {CHOOSER_NAMES.get(metric)}", stage.get("validation", []), metric)]
-        names = _CURVES if stage["method"] == "grpo" else {"loss": "Training loss"}
+        names = _CURVES if "rewards" in stage["settings"] else {"loss": "Training loss"}
         for title, entries, key in series + [(title, logged, key) for key, title in names.items()]:
             if points := [(entry["step"], entry[key]) for entry in entries if key in entry]:
                 found.append(_chart(f"{method_name(stage)}: {title}", points, stage))

@@ -12,8 +12,10 @@ def findings(metrics: dict[str, Any]) -> list[str]:
         lines.append(f"These figures are for {metrics['population']}.")
     for name, part in metrics["apart"].items():
         if part["wer"] is not None:
-            before = f", from {part['baseline']['wer']:.3f}" if "baseline" in part else ""
-            lines.append(f"Scored apart, {name} ({part['clips']} clips): WER {part['wer']:.3f}{before}.")
+            figure = f"{part['wer']:.3f}"
+            if "baseline" in part:
+                figure += f", from {part['baseline']['wer']:.3f}: {_judge(part['change']['wer'])}"
+            lines.append(f"Scored apart, {name} ({part['clips']} clips): WER {figure}.")
     return [*_seen_takes(metrics), *lines]
 
 
@@ -52,6 +54,12 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
             )
         else:
             lines.append(f"{name} is {metrics[key]:.3f}.")
+    if (kept := metrics.get("meaning_preservation")) is not None:
+        figure = f"is {kept:.3f}"
+        if "baseline" in metrics:
+            verdict = _judge(metrics["change"]["meaning_preservation"], higher_is_better=True)
+            figure = f"went from {metrics['baseline']['meaning_preservation']:.3f} to {kept:.3f}: {verdict}"
+        lines.append(f"Meaning preservation, as a model judges it, {figure}.")
     if metrics["snr"] is not None:
         lines.append(f"White noise was added to every clip, at an SNR of {metrics['snr']:g} dB.")
     if metrics["gaps"] or metrics.get("baseline", {}).get("gaps"):

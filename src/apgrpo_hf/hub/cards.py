@@ -24,6 +24,7 @@ _FIGURES = {
     "bleu4": "BLEU-4",
     "content_f1": "Content F1",
     "ras": "RAS",
+    "meaning_preservation": "Meaning preservation",
 }
 
 

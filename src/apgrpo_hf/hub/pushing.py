@@ -64,6 +64,17 @@ def public_base_model(base: str, given: str | None) -> str:
     return base
 
 
+def public_codebook(model: str) -> None:
+    """A codebook is of no use without its encoder, and must not give away a local path."""
+    if path := checkpoints.find(model, checkpoints.CODEBOOK_SETTINGS):
+        encoder = json.loads(path.read_text(encoding="utf-8"))["encoder"]
+        if public_name(encoder) != encoder:
+            raise InputError(
+                f"The codebook's encoder is the local folder {encoder}, which nobody else could load. "
+                f"Write its Hub id into {path}."
+            )
+
+
 def run_parcel(
     run: Path, repo_id: str, base_model: str | None = None, metrics: dict[str, Any] | None = None
 ) -> Parcel:
@@ -74,6 +85,7 @@ def run_parcel(
         raise InputError(f"{run} is not a finished run: it lacks its weights or {RUN_SUMMARY}.")
     if metrics and metrics.get("adapter_digest") != digest:
         raise InputError(f"That evaluation measured {metrics['model']} with other weights than {run} has.")
+    public_codebook(str(run))
     files: dict[str, Path | bytes] = {path.name: path for path in checkpoints.model_files(run)}
     shared = {key: summary[key] for key in ("format_version", "language", "helped")}
     shared["stages"] = [{key: stage[key] for key in _STAGE_KEYS} for stage in summary["stages"]]

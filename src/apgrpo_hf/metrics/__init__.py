@@ -9,7 +9,7 @@ from apgrpo_hf.metrics.normaliser import normalise
 from apgrpo_hf.metrics.word_errors import WordErrors, count_word_errors
 
 __all__ = ["NAMES", "WordErrors", "count_word_errors", "is_looping", "normalise", "paired_interval", "path"]
-NAMES = ("reconstruction", "anchor_coverage", "sap_wer", "ras")
+NAMES = ("reconstruction", "anchor_coverage", "sap_wer", "ras", "meaning_preservation")
 
 
 def path(name: str) -> str:

@@ -14,7 +14,7 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Completions, Policy, Scores
 from apgrpo_hf.policies.encodings import EncodingCache
 from apgrpo_hf.policies.sampling import distinct_histories, draw_tokens, nucleus, uniform_draws
-from apgrpo_hf.policies.vocabulary import rename_rarest_token
+from apgrpo_hf.policies.vocabulary import placeholder_piece, rename_rarest_tokens
 
 # A limit that grows with the audio stops a loop early. Fast English takes about 5 tokens a second;
 # languages that the tokenizer spells in bytes take several times that.
@@ -55,7 +55,7 @@ class AutoregressivePolicy(Policy):
     def add_placeholder(self) -> None:
         if self.placeholder is None:
             banned = {*self._bans.nonzero()[:, 0].tolist(), *self._opening_bans.tolist()}
-            self._reassign([rename_rarest_token(self.tokenizer, banned)])
+            self._reassign(rename_rarest_tokens(self.tokenizer, [placeholder_piece(self.tokenizer)], banned))
 
     def forbid_placeholder(self) -> None:
         if self.placeholder is not None:
@@ -73,11 +73,12 @@ class AutoregressivePolicy(Policy):
     def _prefill(self, encoded: Sequence[Tensor]) -> tuple[Tensor, Advance]:
         """Each clip's state that predicts its first token, and the way to go on."""
 
-    def forward(
-        self, clips: Sequence[np.ndarray], completions: Completions, output_hidden_states: bool = False
-    ) -> Scores:
+    def forward(self, clips: Sequence[np.ndarray], completions: Completions) -> Scores:
         tokens, mask = completions.tokens, completions.mask
-        hidden = self._hidden_states(self._take_encoding(clips) or self._encode(clips), tokens, mask)
+        encoded = self._take_encoding(clips) or self._encode(clips)
+        if self.training and self.input_dropout:
+            encoded = [nn.functional.dropout(each, self.input_dropout) for each in encoded]
+        hidden = self._hidden_states(encoded, tokens, mask)
         is_distinct, twins = distinct_histories(tokens, mask)
         states, positions, targets = hidden[is_distinct], is_distinct.nonzero()[:, -1], tokens[mask]
         chosen = torch.zeros(len(targets), device=self.device)
@@ -88,7 +89,17 @@ class AutoregressivePolicy(Policy):
             here = (twins >= rows.start) & (twins < rows.stop)
             chosen[here] = distributions[twins[here] - first, targets[here]]
         log_probs = chosen.new_zeros(mask.shape).masked_scatter(mask, chosen)
-        return Scores(log_probs, hidden if output_hidden_states else None)
+        if self.value_head is None:
+            return Scores(log_probs, None)
+        return Scores(
+            log_probs, chosen.new_zeros(mask.shape).masked_scatter(mask, self._values(states)[twins])
+        )
+
+    def _values(self, hidden: Tensor) -> Tensor:
+        assert self.value_head is not None
+        # The states' scale differs a hundredfold between models, and would set the head's learning rate.
+        scaled = nn.functional.layer_norm(hidden.float(), hidden.shape[-1:])
+        return self.value_head(scaled.to(self.value_head.weight.dtype))[:, 0].float()
 
     @torch.no_grad()
     def sample(
@@ -107,7 +118,7 @@ class AutoregressivePolicy(Policy):
         shape = (len(clips), group_size, int(limits.max()))
         tokens = torch.full(shape, self.end_token, device=self.device)
         mask = torch.zeros(shape, dtype=torch.bool, device=self.device)
-        log_probs = torch.zeros(shape, device=self.device)
+        log_probs, values = torch.zeros(2, *shape, device=self.device)
         draws = uniform_draws(seeds, group_size, shape[-1]).to(self.device)
 
         keeps_graph = scored_next and not self.in_lockstep
@@ -131,6 +142,8 @@ class AutoregressivePolicy(Policy):
                 chosen = distributions.argmax(dim=-1)[twins]
             tokens[..., step][writing] = chosen
             log_probs[..., step][writing] = distributions[twins, chosen]
+            if self.value_head is not None:
+                values[..., step][writing] = self._values(states)[twins]
 
             writing &= (tokens[..., step] != self.end_token) & (step + 1 < limits[:, None])
             still_live = writing[live_clips].any(dim=1)
@@ -140,18 +153,23 @@ class AutoregressivePolicy(Policy):
             kept = None if still_live.all() else still_live
             hidden = advance(kept, tokens[live_clips, :, step], writing[live_clips])
         used = slice(0, step + 1)
-        return Completions(tokens[..., used], mask[..., used], temperature or 1.0, log_probs[..., used])
+        expected = None if self.value_head is None else values[..., used]
+        return Completions(
+            tokens[..., used], mask[..., used], temperature or 1.0, log_probs[..., used], expected
+        )
 
     def token_limit(self, seconds: float) -> int:
         rate = _ENGLISH_TOKENS_A_SECOND if self.language == "en" else _OTHER_TOKENS_A_SECOND
         return min(self.spare_tokens + int(rate * seconds), self.max_completion_tokens)
 
-    def _next_token_log_probs(self, hidden: Tensor, positions: Tensor, temperature: float | None) -> Tensor:
-        project = self.model.get_output_embeddings()
-        if temperature is None:
-            return project(hidden).float().log_softmax(dim=-1)
+    def _logits(self, hidden: Tensor, temperature: float) -> Tensor:
         # The projection has no bias, so the temperature can divide its input, which is far smaller.
-        logits = project(hidden / temperature).float()
+        return self.model.get_output_embeddings()(hidden / temperature).float()
+
+    def _next_token_log_probs(self, hidden: Tensor, positions: Tensor, temperature: float | None) -> Tensor:
+        logits = self._logits(hidden, temperature or 1.0)
+        if temperature is None:
+            return logits.log_softmax(dim=-1)
         # DeepSpeed's hooks hand back a view, which may not be changed in place.
         logits = logits + self._bans if self.in_lockstep else logits.add_(self._bans)
         logits[(positions == 0).nonzero(), self._opening_bans] = -torch.inf

@@ -1,7 +1,7 @@
 """What trainers and evaluation ask of any model family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -29,12 +29,15 @@ class Completions:
     """Set if sampled. `forward` then scores under the sampler's distribution, banned tokens and all."""
     log_probs: Tensor | None = None
     """What the sampler gave each token; NaN for a text that it did not write."""
+    values: Tensor | None = None
+    """What a value head expected before each token was drawn."""
 
 
 class Scores(NamedTuple):
     log_probs: Tensor
     """Clips by group by tokens; zero outside the mask."""
-    hidden_states: Tensor | None
+    values: Tensor | None
+    """Likewise, from a policy with a value head."""
 
 
 class Word(NamedTuple):
@@ -62,6 +65,9 @@ class Policy(Trainable, ABC):
         """Set by trainers: what frozen weights make of a clip is then worth keeping in memory."""
         self.padding_stride = 1
         """See `pooling`."""
+        self.input_dropout = 0.0
+        """On the audio's encoding, when `forward` runs in training mode."""
+        self.value_head: nn.Linear | None = None
         self.in_lockstep = False
         """Set under ZeRO-3, where `forward` must call the same modules equally often on every process."""
         self.seen_takes: set[str] = set()
@@ -100,9 +106,7 @@ class Policy(Trainable, ABC):
         """
 
     @abstractmethod
-    def forward(
-        self, clips: Sequence[np.ndarray], completions: Completions, output_hidden_states: bool = False
-    ) -> Scores:
+    def forward(self, clips: Sequence[np.ndarray], completions: Completions) -> Scores:
         """Score each completion's tokens."""
 
     @abstractmethod
@@ -151,6 +155,17 @@ class Policy(Trainable, ABC):
             yield
         finally:
             self.padding_stride = before
+
+    def note_rows(self, rows: Sequence[Mapping[str, Any]], clips: Sequence[np.ndarray]) -> None:
+        """A family may spare itself work by what a dataset holds for these clips."""
+
+    def add_value_head(self) -> nn.Linear:
+        """It starts at zero, so that it puts no noise into the first advantages."""
+        width = self.model.get_output_embeddings().weight.shape[-1]
+        self.value_head = nn.Linear(width, 1, device=self.device)
+        for weight in self.value_head.parameters():
+            nn.init.zeros_(weight)
+        return self.value_head
 
     @property
     def placeholder(self) -> int | None:

@@ -31,19 +31,46 @@ def best_device() -> torch.device:
     return device
 
 
-def check_model(name: str, language: str) -> type[Policy]:
+def check_model(name: str, language: str, codebook: str | None = None) -> type[Policy]:
     """The family of `name`, after the checks that need no weights."""
     base = checkpoints.base_model(name)
-    model_type = checkpoints.read_config(base).get("model_type")
-    if model_type not in FAMILIES:
+    config = checkpoints.read_config(base)
+    kind = config.get("model_type")
+    is_text_model = kind not in FAMILIES and any(
+        each.endswith(("ForCausalLM", "LMHeadModel")) for each in config.get("architectures") or ()
+    )
+    if kind not in FAMILIES and not is_text_model:
         raise InputError(
-            f"{name} is a {model_type} model. The supported families: Whisper, Qwen2.5-Omni and "
-            f"Audio Flamingo 3 (model types {', '.join(FAMILIES)})."
+            f"{name} is a {kind} model. The supported families: Whisper, Qwen2.5-Omni and "
+            f"Audio Flamingo 3 (model types {', '.join(FAMILIES)}), and causal language models."
         )
-    module, policy = FAMILIES[model_type].split(".")
+    needs_codebook = is_text_model and not checkpoints.find(name, checkpoints.CODEBOOK_SETTINGS)
+    if codebook and not needs_codebook:
+        raise InputError(f"{name} hears already, so it takes no other codebook. Leave that out.")
+    if needs_codebook and checkpoints.is_adapter(name):
+        raise InputError(f"{name} is an adapter for text. Merge it into its model first.")
+    if needs_codebook and not codebook:
+        raise InputError(
+            f"{name} is a text model. Train it to hear, with a `codebook` from `apgrpo fit-codebook`."
+        )
+    module, policy = FAMILIES.get(str(kind), "causal_lm.CausalLMPolicy").split(".")
     family = getattr(import_module(f"{__package__}.{module}"), policy)
     family.check_language(base, language)
     return family
+
+
+def load_processor(family: Any, name: str, codebook: str | None = None) -> Any:
+    """The base model's, with whatever an adapter has changed in it."""
+    base = checkpoints.base_model(name)
+    if codebook or checkpoints.find(name, checkpoints.CODEBOOK_SETTINGS):
+        processor = family.load_processor(base, codebook or name)
+    else:
+        processor = family.load_processor(base)
+    if checkpoints.read_config(name).get("trainable_token_indices") and checkpoints.find(
+        name, "tokenizer.json"
+    ):
+        processor.tokenizer = AutoTokenizer.from_pretrained(name)
+    return processor
 
 
 def load_policy(
@@ -52,22 +79,22 @@ def load_policy(
     *,
     dtype: torch.dtype | None = None,
     device: torch.device | str = "cpu",
+    codebook: str | Path | None = None,
 ) -> Policy:
     """Load a Hub id, a model's folder or a run's folder. An adapter comes ready to train further.
 
-    Without a `dtype`, Whisper is loaded in float32 and an audio language model as it is stored.
+    Without a `dtype`, Whisper is loaded in float32 and any other model as it is stored.
+    `codebook` is for a text model that has not been trained to hear yet.
     """
-    name = str(name)
+    name, codebook = str(name), str(codebook) if codebook else None
     summary = checkpoints.run_summary(name)
     language = language or summary.get("language", "en")
-    family = check_model(name, language)
+    family = check_model(name, language, codebook)
+    processor = load_processor(family, name, codebook)
     base = checkpoints.portable_name(checkpoints.base_model(name))
     model = _load_weights(family, base, dtype or family.usual_dtype)
-    processor = family.load_processor(base)
     if checkpoints.is_adapter(name):
         model = PeftModel.from_pretrained(model, name, is_trainable=True, torch_device="cpu")
-        if model.peft_config["default"].trainable_token_indices and checkpoints.find(name, "tokenizer.json"):
-            processor.tokenizer = AutoTokenizer.from_pretrained(name)
     policy = family(model, processor, language)
     policy.origin = checkpoints.origin(name)
     policy.seen_takes = checkpoints.seen_takes(name) | checkpoints.seen_takes(base)

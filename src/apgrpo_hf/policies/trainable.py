@@ -59,6 +59,8 @@ class Trainable(nn.Module):
         if self.has_adapter or self.trains_whole:
             raise InputError("The model is ready to train: leave out `peft_config` to continue with it.")
         config, targets = copy.copy(config), config.target_modules or "decoder"
+        if targets == "encoder" and targets not in self.lora_targets:
+            raise InputError(f"{self.model.name_or_path} has no encoder to train. Give LoRA the `decoder`.")
         if isinstance(targets, str):
             config.target_modules = self.lora_targets.get(targets, targets)
         if rows := self._reassigned_tokens:
@@ -72,12 +74,16 @@ class Trainable(nn.Module):
 
     def _reassign(self, tokens: list[int]) -> None:
         """These tokens now mean something else, so an adapter must train their embeddings too."""
-        self._reassigned_tokens = tokens
+        self._reassigned_tokens = [*self._reassigned_tokens, *tokens]
         if self.has_adapter:
-            config, weights = self.model.peft_config[_TRAINED], self._adapter_weights()
+            config, learnt = self.model.peft_config[_TRAINED], self._adapter_weights()
             self.model = self.model.unload()
             self.add_adapter(config)
-            set_peft_model_state_dict(self.model, self._adapter_weights() | weights, _TRAINED)
+            weights = self._adapter_weights()
+            for name, weight in learnt.items():
+                # The rows of the tokens that it trained before come first.
+                weights[name][: len(weight)] = weight
+            set_peft_model_state_dict(self.model, weights, _TRAINED)
 
     def _adapter_weights(self) -> dict[str, Any]:
         return get_peft_model_state_dict(self.model, save_embedding_layers=False)
@@ -99,7 +105,11 @@ class Trainable(nn.Module):
             folder, selected_adapters=[_TRAINED], save_embedding_layers=False, state_dict=weights
         )
         if self.model.peft_config[_TRAINED].trainable_token_indices:
-            self.processor.tokenizer.save_pretrained(folder)
+            self.save_vocabulary(folder)
+
+    def save_vocabulary(self, folder: Path) -> None:
+        """What says which token means what."""
+        self.processor.tokenizer.save_pretrained(folder)
 
     def load_weights(self, path: Path) -> None:
         if self.has_adapter:

@@ -14,6 +14,7 @@ from apgrpo_hf.rewards.consensus import ConsensusReward
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.default import DefaultReward
 from apgrpo_hf.rewards.gate import AnchorGate
+from apgrpo_hf.rewards.meaning import MeaningReward
 from apgrpo_hf.rewards.options import check_options
 from apgrpo_hf.rewards.published import PublishedReward
 from apgrpo_hf.rewards.ras import RasReward
@@ -26,6 +27,7 @@ REWARDS: dict[str, Callable[..., Any]] = {
     "anchor_gate": AnchorGate.from_context,
     "wer": WerReward,
     "ras": RasReward,
+    "meaning": MeaningReward,
     "bertscore": BertScoreReward,
 }
 

@@ -21,7 +21,9 @@ def check_options(name: str, factory: Callable[..., Any], options: Any) -> None:
             raise InputError(
                 f"The reward {name!r} has no option {option!r}. It has: {', '.join(defaults) or 'none'}."
             )
-        if not _is_valid(option, value, defaults[option]):
+        # Elsewhere, gamma is soft-DTW's, and divides.
+        is_zero_divisor = option == "gamma" and value == 0 and name != "meaning"
+        if is_zero_divisor or not _is_valid(option, value, defaults[option]):
             raise InputError(f"The reward {name!r} cannot take {option}: {value!r}.")
 
 
@@ -32,4 +34,4 @@ def _is_valid(option: str, value: Any, default: Any) -> bool:
         return False
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         return False
-    return value <= 1 if option in _FRACTIONS else value > 0 or option != "gamma"
+    return value <= 1 or option not in _FRACTIONS

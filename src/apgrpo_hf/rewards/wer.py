@@ -1,4 +1,4 @@
-"""Minus the word error rate: the one reward that needs transcripts."""
+"""Minus the word error rate, against the transcript."""
 
 from collections.abc import Sequence
 from typing import Any

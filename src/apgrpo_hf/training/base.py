@@ -122,6 +122,8 @@ class SpeechTrainer(CheckpointingTrainer):
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[dict[str, Any]], torch.Tensor]:
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
+        for batch in batches:
+            self.policy.note_rows(batch.rows, batch.clips)
         inputs = self._make_inputs([self._distorted(batch) for batch in batches])
         tokens = sum(int(each["completions"].mask.sum()) for each in inputs)
         # The mean, not the sum, because gradients are averaged over processes too.
@@ -242,8 +244,10 @@ class SpeechTrainer(CheckpointingTrainer):
             settings |= {"lora_r": lora.r, "lora_alpha": lora.lora_alpha}
         if args.snr:
             settings["snr"] = ", ".join(args.snr)
-        names = ("learning_rate", "seed", "augment", "padding_stride")
-        return settings | {name: getattr(args, name) for name in names}
+        return settings | self._arguments("learning_rate", "seed", "augment", "padding_stride")
+
+    def _arguments(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self.args, name) for name in names}
 
     def _evaluate(
         self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False
@@ -277,6 +281,7 @@ class SpeechTrainer(CheckpointingTrainer):
         size = self.args.per_device_eval_batch_size
         for first in range(0, len(share), size):
             batch = collate([dataset[index] for index in share[first : first + size]])
+            self.policy.note_rows(batch.rows, batch.clips)
             seeds = (seed_of(row["id"]) for row in batch.rows)
             with self.accelerator.autocast():
                 completions = self.policy.greedy(list(map(self._with_noise, batch.clips, seeds)))

@@ -102,6 +102,11 @@ class SpeechSFTConfig(SpeechTrainingConfig):
     learning_rate: float = 5e-4
     metric_for_best_model: str | None = "wer"
     choosers: ClassVar[tuple[str, ...]] = ("wer", "ras")
+    input_dropout: float = field(default=0.0, metadata={"help": "On the audio's encoding."})
+
+    def __post_init__(self) -> None:
+        self._require_at_most(input_dropout=0.9)
+        super().__post_init__()
 
 
 @dataclass
@@ -118,7 +123,7 @@ class SpeechPlaceholderConfig(SpeechSFTConfig):
 
 
 @dataclass
-class SpeechGRPOConfig(SpeechTrainingConfig):
+class SpeechRLConfig(SpeechTrainingConfig):
     learning_rate: float = 2e-4
     metric_for_best_model: str | None = "reward"
     choosers = ("reward", "wer", "ras")
@@ -132,6 +137,18 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
     kl_rate: float = 0.02
     kl_interval: int = 50
     epsilon: float = field(default=0.2, metadata={"help": "Clip range of the probability ratio."})
+    reward_weights: list[float] | None = field(default=None, metadata={"help": "One a reward; 1 if unset."})
+
+    def __post_init__(self) -> None:
+        self._require_positive("num_generations", "temperature", "top_p", "epsilon", "kl_interval")
+        if self.kl_target is not None:
+            self._require_positive("kl_target", "beta")
+        self._require_at_most(top_p=1, beta=1e6, kl_rate=0.5)
+        super().__post_init__()
+
+
+@dataclass
+class SpeechGRPOConfig(SpeechRLConfig):
     scale_rewards: str = field(
         default="group",
         metadata={"choices": ["group", "none"], "help": "Whether a group's spread divides its advantages."},
@@ -139,7 +156,6 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
     anchor_sample: bool = field(
         default=False, metadata={"help": "Put the anchor model's transcript into each group, for one sample."}
     )
-    reward_weights: list[float] | None = field(default=None, metadata={"help": "One a reward; 1 if unset."})
     mu: float = field(default=1.0, metadata={"help": "Starting weight of anchor coverage in the advantage."})
     mu_max: float = 5.0
     mu_learning_rate: float = field(default=0.1, metadata={"help": "0 keeps mu fixed."})
@@ -151,16 +167,21 @@ class SpeechGRPOConfig(SpeechTrainingConfig):
             raise InputError(f"scale_rewards must be group or none, not {self.scale_rewards}.")
         if self.num_generations < 2:
             raise InputError("num_generations must be at least 2: samples are judged against each other.")
-        self._require_positive("temperature", "top_p", "epsilon", "kl_interval")
-        if self.kl_target is not None:
-            self._require_positive("kl_target", "beta")
-        self._require_at_most(
-            top_p=1,
-            beta=1e6,
-            mu=self.mu_max,
-            mu_learning_rate=1e6,
-            mu_momentum=1,
-            kl_rate=0.5,
-            coverage_target=1,
-        )
+        self._require_at_most(mu=self.mu_max, mu_learning_rate=1e6, mu_momentum=1, coverage_target=1)
+        super().__post_init__()
+
+
+@dataclass
+class SpeechPPOConfig(SpeechRLConfig):
+    learning_rate: float = 1e-4
+    num_generations: int = field(default=4, metadata={"help": "Samples a clip."})
+    num_ppo_epochs: int = field(default=2, metadata={"help": "Steps that learn from the same samples."})
+    discount: float = field(default=1.0, metadata={"help": "Of rewards, for each token."})
+    lam: float = field(default=0.95, metadata={"help": "GAE's lambda."})
+    vf_coef: float = field(default=0.1, metadata={"help": "Weight of the value loss."})
+    cliprange_value: float = field(default=0.2, metadata={"help": "Clip range of the change in a value."})
+
+    def __post_init__(self) -> None:
+        self._require_positive("num_ppo_epochs", "cliprange_value")
+        self._require_at_most(discount=1, lam=1, vf_coef=1e6)
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""GRPO's advantages and loss."""
+"""Advantages and losses, of GRPO and of PPO."""
 
 import numpy as np
 import torch
@@ -35,7 +35,6 @@ def advantages(rewards: np.ndarray, coverage: np.ndarray, mu: float, *, scaled: 
 def clipped_loss(log_probs: Tensor, sampler_log_probs: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
     """For each token, minus PPO's clipped objective."""
     ratio = (log_probs - sampler_log_probs).exp()
-    advantage = advantage[..., None]
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
 
 
@@ -43,3 +42,23 @@ def kl_estimate(log_probs: Tensor, reference_log_probs: Tensor) -> Tensor:
     """For each sampled token, an unbiased estimate of KL(policy ‖ reference) that is never negative."""
     gap = reference_log_probs - log_probs
     return gap.exp() - gap - 1
+
+
+def token_rewards(scores: Tensor, penalties: Tensor, mask: Tensor) -> Tensor:
+    """Each token pays its penalty, and the last also gets its sequence's score."""
+    is_last = mask & (mask.cumsum(dim=-1) == mask.sum(dim=-1, keepdim=True))
+    return is_last * scores[..., None] - mask * penalties
+
+
+def generalised_advantages(rewards: Tensor, values: Tensor, discount: float, lam: float) -> Tensor:
+    """GAE (Schulman et al., 2016) along the last axis. Past a sequence's end, both inputs must be zero."""
+    found = rewards + discount * torch.nn.functional.pad(values[..., 1:], (0, 1)) - values
+    for step in reversed(range(found.shape[-1] - 1)):
+        found[..., step] += discount * lam * found[..., step + 1]
+    return found
+
+
+def value_loss(values: Tensor, sampler_values: Tensor, returns: Tensor, clip_range: float) -> Tensor:
+    """For each token. Moving further than `clip_range` from the sampler's value gains nothing."""
+    clipped = values.clamp(sampler_values - clip_range, sampler_values + clip_range)
+    return torch.maximum((values - returns) ** 2, (clipped - returns) ** 2) / 2

@@ -11,7 +11,7 @@ from apgrpo_hf.dataset.reading import require_columns
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training.config import SpeechSelfTrainingConfig
-from apgrpo_hf.training.sft import SpeechSFTTrainer
+from apgrpo_hf.training.sft import SpeechSFTTrainer, with_sft_columns
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +26,10 @@ def with_anchor_texts(dataset: Dataset) -> Dataset:
         logger.warning(
             "Skipping %d clips whose anchor transcript is empty or loops.", len(dataset) - len(rows)
         )
-    kept = [name for name in ("id", "audio", "duration", "fingerprints") if name in dataset.column_names]
-    return dataset.with_format(None).select_columns(kept).add_column("text", texts).select(rows)
+    clips = with_sft_columns(dataset)
+    return (
+        clips.remove_columns(list({"text"} & set(clips.column_names))).add_column("text", texts).select(rows)
+    )
 
 
 class SpeechSelfTrainer(SpeechSFTTrainer):

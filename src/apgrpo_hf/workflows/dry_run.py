@@ -13,6 +13,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.loading import load_processor
 from apgrpo_hf.workflows.recipe import Recipe, RunArguments
 
 _GIB = 2**30
@@ -34,6 +35,7 @@ def describe_run(
     stage = args.deepspeed_plugin.zero_stage if args.deepspeed_plugin else 0
     size, accumulation = args.per_device_train_batch_size, args.gradient_accumulation_steps
     steps_an_epoch = math.ceil(math.ceil(len(clips) / (size * args.world_size)) / accumulation)
+    steps_an_epoch *= getattr(args, "num_ppo_epochs", 1)
     steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * steps_an_epoch)
     group = getattr(args, "num_generations", 1)
     policy = _empty_policy(recipe.run, family, lora, dtype, language)
@@ -73,13 +75,14 @@ def _empty_policy(
     stored = whole.dtype or torch.float32
     unset_hf_deepspeed_config()
     with init_empty_weights():
-        model = family.model_class._from_config(
+        build = getattr(family.model_class, "from_config", None) or family.model_class._from_config
+        model = build(
             getattr(whole, "thinker_config", whole),
             dtype=dtype or (stored if family.usual_dtype == "auto" else family.usual_dtype),
         )
         model.tie_weights()
         model.generation_config = family.generation_config(base) or model.generation_config
-        policy = family(model, family.load_processor(base), language)
+        policy = family(model, load_processor(family, name, run.codebook), language)
         if run.use_peft:
             policy.add_adapter(LoraConfig.from_pretrained(name) if checkpoints.is_adapter(name) else lora)
         else:

@@ -21,7 +21,7 @@ def export(model: str, output: Path) -> None:
         raise InputError(f"{model} is a plain checkpoint already: it has no adapter to merge.")
     policy = load_policy(model)
     policy.merge_adapter()
-    policy.tokenizer.save_pretrained(output)
+    policy.save_vocabulary(output)
     base = checkpoints.base_model(model)
     for name in _PROCESSOR_FILES:
         if found := checkpoints.find(base, name):

@@ -14,6 +14,7 @@ from apgrpo_hf.evaluation.reranking import Reranker
 from apgrpo_hf.evidence.ppg import PosteriorModel
 from apgrpo_hf.perturbation import add_white_noise, seed_of
 from apgrpo_hf.policies.base import Policy, Word
+from apgrpo_hf.policies.codebook import Codebook
 from apgrpo_hf.policies.loading import best_device, load_policy
 
 
@@ -71,3 +72,15 @@ class HearSounds:
 
     def __call__(self, clips: list[bytes]) -> list[np.ndarray]:
         return self.posteriors([audio.from_bytes(clip) for clip in clips])
+
+
+@dataclass
+class HearTokens:
+    name: str
+
+    @cached_property
+    def codebook(self) -> Codebook:
+        return Codebook.load(self.name)
+
+    def __call__(self, clips: list[bytes]) -> list[list[int]]:
+        return [self.codebook.tokens(audio.from_bytes(clip), best_device()).tolist() for clip in clips]

@@ -159,8 +159,9 @@ class _Preparation:
             report_anchors(anchors := count_anchors(heard, options.language))
 
         remove_own(work, [writing.SHARDS])
+        features = columns.features(evidence, verbatim=any(clip.record.verbatim for clip in clips))
         for name, part in splits.items():
-            writing.write_split(work, name, self._rows(part, evidence), columns.features(evidence))
+            writing.write_split(work, name, self._rows(part, evidence), features)
         return Manifest(
             corpus=self.corpus,
             protocol=self.protocol,
@@ -239,5 +240,7 @@ def _content_id(clips: list[Clip], source: EvidenceSource | None) -> str:
     digest = hashlib.sha256(str(source and source.id).encode())
     for clip in clips:
         stored = vars(clip.record) | {"path": clip.audio_key, "companions": None, "offset": clip.offset}
+        if stored["verbatim"] is None:
+            del stored["verbatim"]
         digest.update(json.dumps(stored).encode())
     return digest.hexdigest()[:16]

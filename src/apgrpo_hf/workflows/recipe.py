@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -14,16 +15,17 @@ from transformers import HfArgumentParser
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.resources import shipped_folder
 from apgrpo_hf.textfiles import read_text
-from apgrpo_hf.training.base import SpeechTrainer
 from apgrpo_hf.training.config import (
     SpeechGRPOConfig,
     SpeechPlaceholderConfig,
+    SpeechPPOConfig,
     SpeechSelfTrainingConfig,
     SpeechSFTConfig,
-    SpeechTrainingConfig,
 )
 from apgrpo_hf.training.grpo import SpeechGRPOTrainer
+from apgrpo_hf.training.judge import JudgeConfig, JudgeTrainer
 from apgrpo_hf.training.placeholders import SpeechPlaceholderTrainer
+from apgrpo_hf.training.ppo import SpeechPPOTrainer
 from apgrpo_hf.training.self_training import SpeechSelfTrainer
 from apgrpo_hf.training.sft import SpeechSFTTrainer
 
@@ -33,6 +35,7 @@ class RunArguments:
     model_name_or_path: str = field(metadata={"help": "A Hub id, a model's folder, or a run to continue."})
     dataset_name: str = field(metadata={"help": "A folder made by `apgrpo prepare`."})
     method: str = "grpo"
+    codebook: str | None = field(default=None, metadata={"help": "For a text model that does not hear yet."})
     clips: str = field(default="natural", metadata={"choices": ["natural", "pseudo-sentences", "all"]})
     dtype: str | None = field(default=None, metadata={"choices": ["float32", "bfloat16"]})
     use_peft: bool = field(default=True, metadata={"help": "False trains the model's own weights."})
@@ -59,32 +62,66 @@ class RunArguments:
 
 
 @dataclass
-class GRPORunArguments(RunArguments):
+class SFTRunArguments(RunArguments):
+    extra_datasets: list[str] = field(default_factory=list, metadata={"help": "More to train on."})
+    dataset_weights: list[float] | None = field(
+        default=None, metadata={"help": "How often each is drawn from, dataset_name first; by size if unset."}
+    )
+
+    def __post_init__(self) -> None:
+        weights, count = self.dataset_weights, 1 + len(self.extra_datasets)
+        if weights is not None and (
+            len(weights) != count or not all(0 < each < math.inf for each in weights)
+        ):
+            raise InputError(f"dataset_weights must be {count} numbers above 0, one for each dataset.")
+        super().__post_init__()
+
+
+@dataclass
+class RLRunArguments(RunArguments):
     reward_funcs: list[str] = field(default_factory=lambda: ["default"])
     reward_settings: str = field(default="{}", metadata={"help": "JSON: each reward's options, by its name."})
     ctc_model: str | None = field(default=None, metadata={"help": "Refuse evidence from any other model."})
     anchor_model: str | None = field(default=None, metadata={"help": "Refuse evidence from any other model."})
 
 
+@dataclass
+class JudgeRunArguments:
+    model_name_or_path: str = field(metadata={"help": "An NLI model, or a judge to continue."})
+    dataset_name: str = field(metadata={"help": "A table with the columns reference, transcript and kept."})
+    method: str = "judge"
+    language: str = "en"
+    held_out_share: float = field(default=0.25, metadata={"help": "Of the references, to measure AUC on."})
+    dry_run: bool = False
+    cpu_threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.held_out_share < 1:
+            raise InputError(f"held_out_share must lie between 0 and 1, not {self.held_out_share}.")
+
+
 @dataclass(frozen=True)
 class Recipe:
-    run: RunArguments
-    training: SpeechTrainingConfig
+    run: Any
+    training: Any
+    """Each of its method's class."""
     given: dict[str, Any]
     """The keys that the recipe and the overrides set, with their checked values."""
 
 
 class Method(NamedTuple):
-    run: type[RunArguments]
-    config: type[SpeechTrainingConfig]
-    trainer: type[SpeechTrainer]
+    run: type
+    config: type
+    trainer: type
 
 
 METHODS = {
-    "grpo": Method(GRPORunArguments, SpeechGRPOConfig, SpeechGRPOTrainer),
-    "sft": Method(RunArguments, SpeechSFTConfig, SpeechSFTTrainer),
+    "grpo": Method(RLRunArguments, SpeechGRPOConfig, SpeechGRPOTrainer),
+    "sft": Method(SFTRunArguments, SpeechSFTConfig, SpeechSFTTrainer),
     "self-training": Method(RunArguments, SpeechSelfTrainingConfig, SpeechSelfTrainer),
-    "placeholders": Method(RunArguments, SpeechPlaceholderConfig, SpeechPlaceholderTrainer),
+    "placeholders": Method(SFTRunArguments, SpeechPlaceholderConfig, SpeechPlaceholderTrainer),
+    "ppo": Method(RLRunArguments, SpeechPPOConfig, SpeechPPOTrainer),
+    "judge": Method(JudgeRunArguments, JudgeConfig, JudgeTrainer),
 }
 
 

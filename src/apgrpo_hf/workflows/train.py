@@ -16,8 +16,9 @@ from apgrpo_hf.dataset.manifest import Manifest
 from apgrpo_hf.dataset.reading import PreparedDataset, require_columns, transcribed_rows
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.hub.cards import public_name
-from apgrpo_hf.hub.pushing import public_base_model, require_token
+from apgrpo_hf.hub.pushing import public_base_model, public_codebook, require_token
 from apgrpo_hf.outputs import remove_own, require_unused, write_json
+from apgrpo_hf.policies.codebook import Codebook
 from apgrpo_hf.policies.loading import check_model, load_policy
 from apgrpo_hf.rewards import load_rewards
 from apgrpo_hf.textfiles import read_text
@@ -27,8 +28,9 @@ from apgrpo_hf.training.scoring import RewardSet
 from apgrpo_hf.training.sft import select_transcribed
 from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.dry_run import check_batches, describe_run
-from apgrpo_hf.workflows.recipe import METHODS, GRPORunArguments, Recipe, RunArguments
-from apgrpo_hf.workflows.training_data import check_anchors, training_splits
+from apgrpo_hf.workflows.judge import train_judge
+from apgrpo_hf.workflows.recipe import METHODS, Recipe, RLRunArguments, RunArguments
+from apgrpo_hf.workflows.training_data import check_anchors, mixed, training_splits
 
 SETTINGS = "settings.json"
 OWN_FILES = (
@@ -50,6 +52,9 @@ class _BarOnly(ProgressCallback):
 
 def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     run, args = recipe.run, recipe.training
+    if run.method == "judge":
+        train_judge(run, args)
+        return
     output = Path(args.output_dir)
     dataset = PreparedDataset.open(run.dataset_name)
     is_finished = (output / checkpoints.RUN_SUMMARY).exists()
@@ -63,19 +68,20 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     train_split, validation = training_splits(dataset, args.seed, run.clips)
     select_validation(validation, args.metric_for_best_model)
     options: dict[str, Any] = {}
-    if isinstance(run, GRPORunArguments):
+    if isinstance(run, RLRunArguments):
         options["reward_funcs"] = checked_rewards(run, args, dataset, train_split)
     elif run.method == "self-training":
         dataset.evidence()
     else:
-        train_split = select_transcribed(train_split)
+        train_split = mixed(dataset, select_transcribed(train_split), validation, run)
     check_batches(args, len(train_split))
-    family = check_model(run.model_name_or_path, dataset.manifest.language)
+    family = check_model(run.model_name_or_path, dataset.manifest.language, run.codebook)
     if not (run.use_peft or family.may_train_whole):
         raise InputError(f"{run.model_name_or_path} can be trained only with LoRA: set `use_peft: true`.")
     if args.push_to_hub:
         if run.use_peft:
             public_base_model(checkpoints.base_model(run.model_name_or_path), args.hub_base_model)
+        public_codebook(run.codebook or run.model_name_or_path)
         require_token(args.destination())
     dtype = _dtype(recipe)
     if run.dry_run:
@@ -88,7 +94,9 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
 
     if args.device.type == "cpu":
         hardware.set_training_threads(run.cpu_threads)
-    policy = load_policy(run.model_name_or_path, dataset.manifest.language, dtype=dtype)
+    policy = load_policy(
+        run.model_name_or_path, dataset.manifest.language, dtype=dtype, codebook=run.codebook
+    )
     if not run.use_peft:
         policy.train_whole(freeze_encoder=run.freeze_encoder)
     elif policy.has_adapter:
@@ -140,7 +148,10 @@ def _dtype(recipe: Recipe) -> torch.dtype | None:
 def _describe_data(manifest: Manifest, run: RunArguments) -> dict[str, Any]:
     """The fold is left out, since it names a speaker."""
     description = {"corpus": manifest.corpus, "protocol": manifest.protocol, "clips": run.clips}
-    if manifest.evidence and run.method in ("grpo", "self-training"):
+    if extra := getattr(run, "extra_datasets", None):
+        description["mixed_with"] = ", ".join(Manifest.read(Path(folder)).corpus for folder in extra)
+        description["weights"] = " : ".join(f"{each:g}" for each in run.dataset_weights or ()) or "by size"
+    if manifest.evidence and run.method in ("grpo", "ppo", "self-training"):
         description |= {
             key: public_name(getattr(manifest.evidence, key)) for key in ("anchor_model", "ctc_model")
         }
@@ -150,8 +161,12 @@ def _describe_data(manifest: Manifest, run: RunArguments) -> dict[str, Any]:
 def _settings(recipe: Recipe) -> dict[str, Any]:
     """All that decides a run's result."""
     incidental = ("overwrite_output_dir", "resume_from_checkpoint", "cpu_threads", "dry_run", "push_to_hub")
-    args = recipe.training
-    return {
+    args, others = recipe.training, {}
+    if extra := getattr(recipe.run, "extra_datasets", None):
+        others["extra_datasets"] = [Manifest.read(Path(folder)).content_id for folder in extra]
+    if recipe.run.codebook:
+        others["codebook"] = [Codebook.load(recipe.run.codebook).id]
+    return others | {
         "recipe": {
             key: value
             for key, value in recipe.given.items()
@@ -169,7 +184,7 @@ def holds_run(recipe: Recipe) -> bool:
     return path.is_file() and json.loads(read_text(path)) == _settings(recipe)
 
 
-def checked_rewards(run: GRPORunArguments, args: Any, dataset: PreparedDataset, clips: Dataset) -> list[Any]:
+def checked_rewards(run: RLRunArguments, args: Any, dataset: PreparedDataset, clips: Dataset) -> list[Any]:
     for key in ("ctc_model", "anchor_model"):
         if (wanted := getattr(run, key)) is None:
             continue

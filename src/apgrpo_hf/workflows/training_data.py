@@ -3,12 +3,14 @@
 import logging
 from pathlib import Path
 
-from datasets import Dataset
+from datasets import Dataset, concatenate_datasets, interleave_datasets
 
 from apgrpo_hf.corpora.records import PSEUDO_SENTENCE
 from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, held_out_share
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.training.sft import select_transcribed, with_sft_columns
+from apgrpo_hf.workflows.recipe import SFTRunArguments
 
 MIN_ANCHORS = 10
 _FEW_ANCHORED_CLIPS = 0.25
@@ -37,6 +39,29 @@ def training_splits(dataset: PreparedDataset, seed: int, wanted: str = "natural"
             f"{dataset.folder} has too few clips to train on: {len(clips)} of {MIN_TRAINING_CLIPS}."
         )
     return clips, validation
+
+
+def mixed(main: PreparedDataset, clips: Dataset, validation: Dataset, run: SFTRunArguments) -> Dataset:
+    """With weights, an epoch lasts until every clip has been drawn, so smaller datasets repeat."""
+    if not run.extra_datasets:
+        return clips
+    held_out = [validation, *([main.split("test")] if "test" in main.splits else [])]
+    protected = {mark for split in held_out for marks in split["fingerprints"] for mark in marks}
+    parts = [clips]
+    for extra in map(PreparedDataset.open, run.extra_datasets):
+        if extra.manifest.language != main.manifest.language:
+            raise InputError(f"{extra.folder} and {main.folder} are in different languages.")
+        own = select_transcribed(_of_kind(extra, "train", "natural"), f"Mixing in {extra.folder}")
+        if leaks := sum(not protected.isdisjoint(marks) for marks in own["fingerprints"]):
+            raise InputError(
+                f"{extra.folder} trains on {leaks} clips that {main.folder} validates or tests on."
+            )
+        parts.append(own)
+    parts = [with_sft_columns(part) for part in parts]
+    if run.dataset_weights is None:
+        return concatenate_datasets(parts)
+    shares = [weight / sum(run.dataset_weights) for weight in run.dataset_weights]
+    return interleave_datasets(parts, shares, seed=0, stopping_strategy="all_exhausted")
 
 
 def _of_kind(dataset: PreparedDataset, split: str, wanted: str) -> Dataset:

@@ -1,0 +1,93 @@
+"""Whether a transcript keeps the meaning of its reference, as a language inference model judges it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import regex
+
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.metrics.loops import is_looping
+from apgrpo_hf.metrics.normaliser import join_han, normalise
+from apgrpo_hf.weights import load_quietly
+
+DEFAULT_JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+Pair = tuple[str, str]
+"""A reference and a transcript."""
+_PAIRS_AT_ONCE = 8
+_SPACE_BETWEEN_LETTERS = regex.compile(r"(?<=\p{L}) (?=\p{L})")
+
+
+def plain_verdict(reference: str, transcript: str) -> float | None:
+    """For normalised texts that need no model, and on which models slip."""
+    if _SPACE_BETWEEN_LETTERS.sub("", reference) == _SPACE_BETWEEN_LETTERS.sub("", transcript):
+        return 1.0
+    runs_on = len(transcript.split()) > 3 * len(reference.split()) + 10
+    if not (reference and transcript) or runs_on or (is_looping(transcript) and not is_looping(reference)):
+        return 0.0
+    return None
+
+
+class Judge:
+    """Meaning is kept if each text follows from the other: one way finds inventions, the other omissions."""
+
+    def __init__(self, name: str = DEFAULT_JUDGE, language: str = "en", device: Any = "cpu") -> None:
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+        from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+
+        if name == DEFAULT_JUDGE and language != "en":
+            raise InputError(
+                f"The default judge knows only English. Name an NLI model that knows {language!r}."
+            )
+        # Under ZeRO-3, transformers would shard this model too.
+        unset_hf_deepspeed_config()
+        try:
+            model, missing = load_quietly(AutoModelForSequenceClassification, name, dtype="float32")
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot load the judge {name}: {str(error).splitlines()[0]}") from error
+        labels = {label.lower(): int(index) for index, label in model.config.id2label.items()}
+        if missing or "entailment" not in labels:
+            raise InputError(f"{name} cannot judge: it is no classifier with the label `entailment`.")
+        self.name, self._language, self._entailment = name, language, labels["entailment"]
+        self.model = model.requires_grad_(False).to(device).eval()
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+
+    def pair(self, reference: str, transcript: str, *, keep_bracketed: bool = False) -> Pair:
+        """Normalised as for WER, so that neither case nor punctuation decides."""
+        return (
+            normalise(reference, self._language, keep_bracketed=keep_bracketed),
+            normalise(transcript, self._language, keep_bracketed=keep_bracketed),
+        )
+
+    def __call__(
+        self, references: Sequence[str], transcripts: Sequence[str], *, keep_bracketed: bool = False
+    ) -> np.ndarray:
+        """For each transcript, the probability that it keeps the meaning."""
+        texts = zip(references, transcripts, strict=True)
+        pairs = [self.pair(*each, keep_bracketed=keep_bracketed) for each in texts]
+        verdicts = {pair: plain_verdict(*pair) for pair in pairs}
+        waiting = sorted((pair for pair in verdicts if verdicts[pair] is None), key=lambda pair: len(pair[0]))
+        for first in range(0, len(waiting), _PAIRS_AT_ONCE):
+            batch = waiting[first : first + _PAIRS_AT_ONCE]
+            logits = self.model(**self.inputs(batch).to(self.model.device)).logits
+            verdicts.update(zip(batch, self.log_probabilities(logits).exp().tolist(), strict=True))
+        return np.array([verdicts[pair] for pair in pairs], float)
+
+    def inputs(self, pairs: Sequence[Pair]) -> Any:
+        """Each pair one way, and then each the other way."""
+        said, written = ([join_han(text) for text in side] for side in zip(*pairs, strict=True))
+        inputs = self.tokenizer(
+            said + written, written + said, padding=True, return_tensors="pt", verbose=False
+        )
+        most = min(
+            self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", 10**6)
+        )
+        if (length := inputs["input_ids"].shape[1]) > most:
+            raise InputError(
+                f"A reference and its transcript have {length} tokens, and {self.name} reads {most}: "
+                f"{max(said, key=len)[:60]}…"
+            )
+        return inputs
+
+    def log_probabilities(self, logits: Any) -> Any:
+        return logits.float().log_softmax(dim=-1)[:, self._entailment].view(2, -1).mean(dim=0)

@@ -1,0 +1,145 @@
+"""PPO for speech: a value head on the policy's own states, GAE, and several steps on each rollout."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from safetensors.torch import load_file, save_file
+from transformers import Trainer
+
+from apgrpo_hf.perturbation import seed_of
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.training import objective
+from apgrpo_hf.training.base import Batch
+from apgrpo_hf.training.config import SpeechPPOConfig
+from apgrpo_hf.training.rollouts import RolloutTrainer
+from apgrpo_hf.training.scoring import RewardFunc
+from apgrpo_hf.training.sft import select_transcribed
+from apgrpo_hf.training.sharding import whole_weights
+
+VALUE_HEAD = "value_head.safetensors"
+_LEAST_VARIANCE = 1e-8
+
+
+class _RepeatedSteps(torch.utils.data.Sampler):
+    """Shuffles the clips, and gives each step's `num_ppo_epochs` times running."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        args, self._trainer = trainer.args, trainer
+        self._at_once = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+        self._rollouts = math.ceil(len(trainer.train_dataset) / self._at_once)
+
+    def __len__(self) -> int:
+        return self._rollouts * self._at_once * self._trainer.args.num_ppo_epochs
+
+    def __iter__(self) -> Iterator[int]:
+        args, clips = self._trainer.args, len(self._trainer.train_dataset)
+        # From the step, since `set_epoch` does not reach a sampler through every wrapper of accelerate's.
+        epoch = self._trainer.state.global_step // (self._rollouts * args.num_ppo_epochs)
+        order = torch.randperm(clips, generator=torch.Generator().manual_seed(seed_of(args.seed, epoch)))
+        # The first clips fill up the last step.
+        steps = order[torch.arange(self._rollouts * self._at_once) % clips].view(self._rollouts, -1)
+        return iter(steps.repeat_interleave(args.num_ppo_epochs, dim=0).flatten().tolist())
+
+
+class SpeechPPOTrainer(RolloutTrainer):
+    """The value head is kept in checkpoints, and is no part of the finished model."""
+
+    method = "ppo"
+
+    def __init__(
+        self,
+        model: Policy,
+        reward_funcs: RewardFunc | Sequence[RewardFunc],
+        args: SpeechPPOConfig,
+        train_dataset: Dataset,
+        eval_dataset: Dataset,
+        peft_config: LoraConfig | None = None,
+        **trainer_options: Any,
+    ) -> None:
+        super().__init__(
+            model, reward_funcs, args, train_dataset, eval_dataset, peft_config, **trainer_options
+        )
+        if self.rewards.is_supervised:
+            # Such a clip's reward of 0 would pass for a perfect transcript's.
+            self.train_dataset: Dataset = select_transcribed(self.train_dataset, "PPO on these rewards")
+        self._value_head = model.add_value_head()
+        self._rollouts: list[dict[str, Any]] = []
+        self._owes_checkpoint = False
+
+    def _get_train_sampler(self, train_dataset: Dataset | None = None) -> _RepeatedSteps:
+        return _RepeatedSteps(self)
+
+    @property
+    def _is_between_rollouts(self) -> bool:
+        return self.state.global_step % self.args.num_ppo_epochs == 0
+
+    def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
+        if self._is_between_rollouts or not self._rollouts:
+            self._rollouts = [each | self._estimate(each) for each in self._roll_out(batches)]
+            self._whiten(self._rollouts)
+        return self._rollouts
+
+    def _estimate(self, rollout: dict[str, Any]) -> dict[str, torch.Tensor]:
+        completions, scores = rollout["completions"], rollout["rewards"]
+        if self.args.num_generations > 1:
+            # How hard a clip is decides most of its reward. Its other samples tell that better than a value.
+            scores = objective.centre(scores)
+        penalties = torch.zeros_like(completions.values)
+        if self.args.beta:
+            penalties = rollout["beta"] * (completions.log_probs - rollout["reference_log_probs"])
+            self._record("kl", rollout["kl"] / completions.mask.sum().item())
+        rewards = objective.token_rewards(penalties.new_tensor(scores), penalties, completions.mask)
+        found = objective.generalised_advantages(
+            rewards, completions.values, self.args.discount, self.args.lam
+        )
+        return {"advantages": found, "returns": found + completions.values}
+
+    def _whiten(self, rollouts: list[dict[str, Any]]) -> None:
+        """Over every token of the step, so that the way it is divided into batches changes nothing."""
+        own = torch.cat([each["advantages"][each["completions"].mask] for each in rollouts])
+        total, count = self._sum_over_processes(own.sum().item(), len(own)).tolist()
+        mean = total / count
+        variance = self._sum_over_processes(((own - mean) ** 2).sum().item()).item() / count
+        for each in rollouts:
+            each["advantages"] = (each["advantages"] - mean) / math.sqrt(variance + _LEAST_VARIANCE)
+
+    def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
+        args, sampled = self.args, inputs["completions"]
+        log_probs, values = model(inputs["batch"].clips, sampled)
+        policy_loss = objective.clipped_loss(log_probs, sampled.log_probs, inputs["advantages"], args.epsilon)
+        value_loss = objective.value_loss(values, sampled.values, inputs["returns"], args.cliprange_value)
+        is_clipped = ((log_probs - sampled.log_probs).exp() - 1).abs() > args.epsilon
+        for name, each in (
+            ("policy_loss", policy_loss),
+            ("value_loss", value_loss),
+            ("clip_ratio", is_clipped),
+        ):
+            self._record(name, each[sampled.mask].float().mean().item())
+        return (policy_loss + args.vf_coef * value_loss)[sampled.mask].sum()
+
+    def _maybe_log_save_evaluate(self, *arguments: Any, **options: Any) -> None:
+        """A checkpoint waits until the samples are used up, since it could not bring them back."""
+        control = self.control
+        is_wanted = control.should_save or self._owes_checkpoint
+        control.should_save = is_wanted and (self._is_between_rollouts or control.should_training_stop)
+        self._owes_checkpoint = is_wanted and not control.should_save
+        super()._maybe_log_save_evaluate(*arguments, **options)
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        with whole_weights(self._value_head):
+            if self.args.should_save:
+                save_file(self._value_head.state_dict(), Path(output_dir, VALUE_HEAD))
+        super()._save_optimizer_and_scheduler(output_dir)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        with whole_weights(self._value_head, to_change=True):
+            self._value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | self._arguments("num_ppo_epochs", "discount", "lam", "vf_coef")
