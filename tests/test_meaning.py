@@ -47,7 +47,9 @@ def test_what_cannot_be_judged_is_refused(judge, whisper):
 @pytest.mark.network
 def test_the_default_judge_minds_what_changes_the_meaning():
     said = "Tell Margaret that I do not want the two blue tablets at bedtime."
-    harmful = [said.replace(*edit) for edit in [(" not", ""), ("two", "ten"), ("Margaret", "Michael"), (said, "")]]
+    harmful = [
+        said.replace(*edit) for edit in [(" not", ""), ("two", "ten"), ("Margaret", "Michael"), (said, "")]
+    ]
     harmless = [said.replace(*edit) for edit in [(" that", ""), (" the", ""), ("bedtime", "bed time")]]
     scores = Judge()([said] * 8, [*harmful, said + " at bedtime" * 6, *harmless])
     assert scores[:5].max() < 0.2 and scores[5:].min() > 0.8
@@ -65,7 +67,10 @@ def test_the_reward_by_hand(prepared, judge):
     for gamma, name in ((0.5, judge), (0, "never loaded")):
         (reward,) = load_rewards(["meaning"], prepared, {"meaning": {"gamma": gamma, "judge": name}})
         *known, unknown = reward(written, [said] * 4 + [None])
-        assert known == pytest.approx([gamma * a + b for a, b in zip(kept, words, strict=True)]) and unknown is None
+        assert (
+            known == pytest.approx([gamma * a + b for a, b in zip(kept, words, strict=True)])
+            and unknown is None
+        )
 
 
 def test_a_judge_learns_its_users_labels(judge, tmp_path, capsys):
@@ -83,7 +88,10 @@ def test_labels_as_people_save_them(tmp_path):
     path = tmp_path / "pairs.csv"
     path.write_text("\ufeffMy labels\n\nKept;Reference;Transcript\nYES;a b;a\n;;\n0,0;c;\n")
     assert read_labelled_pairs(path) == [("a b", "a", True), ("c", "", False)]
-    for text, cause in (("reference,transcript,kept\na,b,0.5", "line 2"), ("reference,kept\na,1", "`transcript`")):
+    for text, cause in (
+        ("reference,transcript,kept\na,b,0.5", "line 2"),
+        ("reference,kept\na,1", "`transcript`"),
+    ):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):
             read_labelled_pairs(path)
@@ -97,8 +105,12 @@ def test_a_mixture_has_its_weights_and_every_clip_but_no_held_out_one(prepared, 
 
     counts = Counter(marks[0] for marks in mix(typical)["fingerprints"])
     own = {marks[0] for marks in PreparedDataset.open(prepared).split("train")["fingerprints"]}
-    assert len(counts) == 16 + 8 and sum(map(counts.get, own)) / counts.total() == pytest.approx(0.3, abs=0.08)
-    apgrpo("prepare", "folder", prepared.parent / "recordings", tmp_path / "other", "--no-evidence", "--seed=1")
+    assert len(counts) == 16 + 8 and sum(map(counts.get, own)) / counts.total() == pytest.approx(
+        0.3, abs=0.08
+    )
+    apgrpo(
+        "prepare", "folder", prepared.parent / "recordings", tmp_path / "other", "--no-evidence", "--seed=1"
+    )
     with pytest.raises(InputError, match="validates or tests on"):
         mix(tmp_path / "other")
 
@@ -112,11 +124,17 @@ def test_input_dropout_acts_only_in_training(backbone, prepared, tmp_path):
     assert not torch.allclose(policy.train()(*given).log_probs, before, atol=1e-3)
 
 
-def test_typical_speech_and_meaning_stand_beside_the_headline(apgrpo, whisper, spare_whisper, prepared, typical, judge, tmp_path):
+def test_typical_speech_and_meaning_stand_beside_the_headline(
+    apgrpo, whisper, spare_whisper, prepared, typical, judge, tmp_path
+):
     for name, options in (("alone", []), ("both", ["--typical", typical, "--judge", judge, "--embed-audio"])):
-        printed = apgrpo("evaluate", whisper, prepared, tmp_path / name, "--baseline", spare_whisper, *options).out
+        printed = apgrpo(
+            "evaluate", whisper, prepared, tmp_path / name, "--baseline", spare_whisper, *options
+        ).out
     apgrpo("evaluate", whisper, typical, tmp_path / "typical")
-    alone, both, other = (read_json(tmp_path / name / "metrics.json") for name in ("alone", "both", "typical"))
+    alone, both, other = (
+        read_json(tmp_path / name / "metrics.json") for name in ("alone", "both", "typical")
+    )
     assert all(both[key] == alone[key] for key in ("wer", "clips", "references_id"))
     assert both["apart"]["typical speech from folder"]["cer"] == other["cer"] != both["cer"]
     rows = read_lines(tmp_path / "both/predictions.jsonl")[:4]

@@ -40,11 +40,17 @@ def by_definition(rewards, values, discount, lam):
     return found
 
 
-@given(st.lists(st.tuples(st.floats(-3, 3), st.floats(-3, 3)), min_size=1, max_size=7), st.floats(0, 1), st.floats(0, 1))
+@given(
+    st.lists(st.tuples(st.floats(-3, 3), st.floats(-3, 3)), min_size=1, max_size=7),
+    st.floats(0, 1),
+    st.floats(0, 1),
+)
 def test_gae_matches_its_definition(steps, discount, lam):
     rewards, values = torch.tensor([*steps, (0, 0)], dtype=torch.float64).T
     expected = by_definition(*map(list, zip(*steps, strict=True)), discount, lam)
-    assert objective.generalised_advantages(rewards, values, discount, lam).tolist() == pytest.approx([*expected, 0], abs=1e-9)
+    assert objective.generalised_advantages(rewards, values, discount, lam).tolist() == pytest.approx(
+        [*expected, 0], abs=1e-9
+    )
 
 
 def test_the_value_loss_by_hand():
@@ -72,12 +78,17 @@ def test_advantages_and_losses_match_a_token_by_token_account(ppo, whisper, grou
         """From the model's own forward pass, a list for each text."""
         log_probs = plain_log_probs(policy, batch.clips, sampled).flatten(0, 1)
         values = head(torch.nn.functional.layer_norm(states[-1][:, 3:], (16,)))[..., 0]
-        return ([row[:n].tolist() for row, n in zip(each, lengths, strict=True)] for each in (log_probs, values))
+        return (
+            [row[:n].tolist() for row, n in zip(each, lengths, strict=True)] for each in (log_probs, values)
+        )
 
     drift()
     (inputs,) = trainer._make_inputs([batch])
     sampled = inputs["completions"]
-    lengths, scores = sampled.mask.sum(-1).flatten(), np.reshape(share_of_e(policy.texts(sampled)), (2, group))
+    lengths, scores = (
+        sampled.mask.sum(-1).flatten(),
+        np.reshape(share_of_e(policy.texts(sampled)), (2, group)),
+    )
     scores = (scores - (scores.mean(1, keepdims=True) if group > 1 else 0)).ravel()
     old, old_values = plain()
     with policy.as_reference():
@@ -99,12 +110,20 @@ def test_advantages_and_losses_match_a_token_by_token_account(ppo, whisper, grou
         near = old_value + np.clip(value - old_value, -0.2, 0.2)
         expected += 0.5 * max((value - target) ** 2, (near - target) ** 2) / 2
         clipped.add((abs(ratio - 1) > 0.2, abs(value - old_value) > 0.2))
-    assert len(clipped) == 4 and trainer._summed_loss(policy, inputs).item() == pytest.approx(expected, rel=1e-3)
+    assert len(clipped) == 4 and trainer._summed_loss(policy, inputs).item() == pytest.approx(
+        expected, rel=1e-3
+    )
 
 
 @pytest.mark.parametrize("group", [1, 4])
 def test_a_few_steps_raise_a_known_reward(ppo, group):
-    settings = {"max_steps": 40, "learning_rate": 0.01, "beta": 0, "eval_strategy": "no", "save_strategy": "no"}
+    settings = {
+        "max_steps": 40,
+        "learning_rate": 0.01,
+        "beta": 0,
+        "eval_strategy": "no",
+        "save_strategy": "no",
+    }
     trainer = ppo(share_of_e, num_generations=group, per_device_train_batch_size=16 // group, **settings)
     trainer.train()
     rewards = [entry["reward"] for entry in trainer.state.log_history if "reward" in entry]
@@ -122,7 +141,11 @@ def test_each_epoch_rolls_out_every_transcribed_clip_in_a_new_order(ppo, prepare
     trainer = ppo(supervised, clips=clips, num_train_epochs=2, num_generations=1, eval_strategy="no")
     trainer.train()
     first, second = asked[1] + asked[2], asked[3] + asked[4]
-    assert set(first) == set(second) == set(clips["id"][1:]) and first != second and trainer.state.global_step == 8
+    assert (
+        set(first) == set(second) == set(clips["id"][1:])
+        and first != second
+        and trainer.state.global_step == 8
+    )
 
 
 def test_it_resumes_exactly_from_a_save_that_fell_within_a_rollout(ppo, tmp_path):
@@ -135,6 +158,8 @@ def test_it_resumes_exactly_from_a_save_that_fell_within_a_rollout(ppo, tmp_path
     (resumed := ppo(one_step.Vowels(), **settings)).train(resume_from_checkpoint=True)
     assert resumed.kl_weight == unbroken.kl_weight and resumed.selection == unbroken.selection
     for name in ("adapter_model", "value_head"):
-        ours, theirs = (load_file(tmp_path / run / f"checkpoint-9/{name}.safetensors") for run in ("run", "unbroken"))
+        ours, theirs = (
+            load_file(tmp_path / run / f"checkpoint-9/{name}.safetensors") for run in ("run", "unbroken")
+        )
         torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
         assert all(weight.any() for weight in ours.values())

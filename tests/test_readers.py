@@ -1,8 +1,8 @@
 import itertools
+import json
 from collections import Counter
 from pathlib import Path
 
-import json
 import numpy as np
 import pytest
 import soundfile
@@ -373,9 +373,12 @@ def test_sap_keeps_both_references_and_tests_on_dev(build, apgrpo, tmp_path):
             sound = tiny.sound(10 * index + offset, rate=44_100)
             soundfile.write(root / f"s{index}{name}.wav", np.stack([sound, sound], 1), 44_100)
     rows, reasons = build("sap", tmp_path / "sap")
-    assert (rows["s3a"]["text"], rows["s3a"]["verbatim"]) == ("I like the red one.", "I I um like the red one.")
+    assert (rows["s3a"]["text"], rows["s3a"]["verbatim"]) == (
+        "I like the red one.",
+        "I I um like the red one.",
+    )
     assert (len(rows), rows["s3b"]["text"], rows["s3a"]["condition"]) == (8, None, "ALS")
     assert speakers(rows, "test") == {"s3"} and len(speakers(rows, "validation")) == 1
-    assert {"listed, but not there", "in no speaker's list"} <= set(reasons)
+    assert {"listed, but not there", "in no speaker's list"} <= set(reasons.values())
     (root / "s3.json").write_text('{"Files": [3]}')
     assert "s3.json is not" in apgrpo("prepare", "sap", tmp_path / "sap", tmp_path / "bad", status=2).err

@@ -3,10 +3,8 @@
 import re
 
 import pytest
-import tiny
 import trees
 from stored import read_json
-from transformers import BertConfig, BertModel, BertTokenizer
 
 from apgrpo_hf import load_policy, load_rewards, train
 from apgrpo_hf.cli import main

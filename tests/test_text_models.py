@@ -44,16 +44,23 @@ def test_any_encoder_gives_25_tokens_a_second_that_tell_sounds_apart(encoder, re
     fitted = Codebook.fit([clip, clip[::-1].copy()], request.getfixturevalue(encoder), None, 4, CPU)
     fitted.save(tmp_path)
     tokens = Codebook.load(str(tmp_path)).tokens(clip, CPU)
-    assert len(tokens) == 50 and tokens[:25].bincount(minlength=4).tolist() != tokens[25:].bincount(minlength=4).tolist()
+    assert (
+        len(tokens) == 50
+        and tokens[:25].bincount(minlength=4).tolist() != tokens[25:].bincount(minlength=4).tolist()
+    )
     with torch.autocast("cpu"):
         assert torch.equal(fitted.tokens(clip, CPU), tokens)
 
 
 def test_frames_are_the_chosen_layers_without_whispers_padding(whisper):
     clip, model = tiny.sound(0, 2), WhisperModel.from_pretrained(whisper)
-    features = load_policy(whisper).processor.feature_extractor(clip, sampling_rate=16_000, return_tensors="pt")
+    features = load_policy(whisper).processor.feature_extractor(
+        clip, sampling_rate=16_000, return_tensors="pt"
+    )
     states = model.encoder(features.input_features, output_hidden_states=True).hidden_states[1][0, :100]
-    np.testing.assert_allclose(SpeechEncoder(whisper, 1, CPU)(clip), states.view(50, 2, -1).mean(1).detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        SpeechEncoder(whisper, 1, CPU)(clip), states.view(50, 2, -1).mean(1).detach(), atol=1e-5
+    )
     with pytest.raises(InputError, match="has 2 layers"):
         SpeechEncoder(whisper, 3, CPU)
 
@@ -85,9 +92,13 @@ def plain_log_probs(policy, clips, completions):
         sounds = [f"<audio_{each}>" for each in policy.processor.codebook.tokens(clip, CPU)]
         prompt = [tokenizer.bos_token_id, *tokenizer.convert_tokens_to_ids(sounds)]
         prompt += tokenizer.encode("\n", add_special_tokens=False)
-        for sample, (tokens, mask) in enumerate(zip(completions.tokens[index], completions.mask[index], strict=True)):
+        for sample, (tokens, mask) in enumerate(
+            zip(completions.tokens[index], completions.mask[index], strict=True)
+        ):
             text = tokens[mask]
-            logits = policy.model(input_ids=torch.tensor([prompt + text.tolist()])).logits[0, len(prompt) - 1 : -1]
+            logits = policy.model(input_ids=torch.tensor([prompt + text.tolist()])).logits[
+                0, len(prompt) - 1 : -1
+            ]
             logits = logits.masked_fill(banned, -torch.inf) / completions.temperature
             found[index, sample, : len(text)] = logits.log_softmax(-1)[range(len(text)), text]
     return found
@@ -120,7 +131,9 @@ def taught(request, text_model, codebook, prepared, tmp_path_factory):
         policy.train_whole()
     clips = PreparedDataset.open(prepared).split("train").take(2)
     clips = clips.map(lambda _, index: {"text": ["red", "open"][index]}, with_indices=True)
-    args = SpeechSFTConfig(output_dir=str(run), max_steps=80, learning_rate=0.02, eval_strategy="no", save_strategy="no")
+    args = SpeechSFTConfig(
+        output_dir=str(run), max_steps=150, learning_rate=0.01, eval_strategy="no", save_strategy="no"
+    )
     SpeechSFTTrainer(policy, args, clips, clips).train()
     for index, clip in enumerate(clips):
         soundfile.write(run / f"{index}.wav", waveform(clip), 16_000)
@@ -140,7 +153,9 @@ def test_the_codebook_travels_with_the_model(apgrpo, taught, prepared, tmp_path)
         assert heard(apgrpo, tmp_path / "plain", taught) == ["red", "open"]
 
 
-def test_it_survives_the_hub_without_giving_away_a_path(apgrpo, hub, taught, text_model, ctc, tmp_path, monkeypatch, capsys):  # noqa: F811
+def test_it_survives_the_hub_without_giving_away_a_path(
+    apgrpo, hub, taught, text_model, ctc, tmp_path, monkeypatch, capsys
+):
     for name, folder in (("acme/text", text_model), ("acme/encoder", ctc)):
         hub.add(name, {path.name: path.read_bytes() for path in Path(folder).iterdir()})
     run = shutil.copytree(taught, tmp_path / "run")
@@ -164,7 +179,9 @@ def test_it_keeps_its_hearing_when_it_gains_a_placeholder(taught):
     assert policy.transcript(policy.token_ids("a <ph> <ph> b")) == "a <ph> <ph> b"
 
 
-def test_stored_tokens_spare_training_the_encoder(apgrpo, text_model, codebook, prepared, tmp_path, monkeypatch):
+def test_stored_tokens_spare_training_the_encoder(
+    apgrpo, text_model, codebook, prepared, tmp_path, monkeypatch
+):
     data = shutil.copytree(prepared, tmp_path / "data")
     assert "audio_tokens" not in load_dataset(str(data))["test"].column_names
     apgrpo("tokenize", codebook, data)
@@ -174,12 +191,18 @@ def test_stored_tokens_spare_training_the_encoder(apgrpo, text_model, codebook, 
         assert row["audio_tokens"] == Codebook.load(codebook).tokens(waveform(row), CPU).tolist()
     monkeypatch.setattr(Codebook, "tokens", lambda *_: pytest.fail("The encoder ran."))
     apgrpo("tokenize", codebook, data)
-    keys = [f"--model_name_or_path={text_model}", f"--dataset_name={data}", f"--output_dir={tmp_path / 'run'}"]
+    keys = [
+        f"--model_name_or_path={text_model}",
+        f"--dataset_name={data}",
+        f"--output_dir={tmp_path / 'run'}",
+    ]
     for last in ("--dry-run", "--max_steps=1"):
         assert train.main(["--config", "smollm2-135m/sft", *keys, f"--codebook={codebook}", last]) == 0
 
 
-def test_a_codebook_is_for_a_text_model_that_has_none(apgrpo, text_model, whisper, codebook, prepared, tmp_path):
+def test_a_codebook_is_for_a_text_model_that_has_none(
+    apgrpo, text_model, whisper, codebook, prepared, tmp_path
+):
     assert "fit-codebook" in apgrpo("evaluate", text_model, prepared, tmp_path, status=2).err
     with pytest.raises(InputError, match="hears already"):
         load_policy(whisper, codebook=codebook)

@@ -1,6 +1,5 @@
 """A text language model as a recogniser: it reads a clip's audio tokens and a line break, and writes on."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,14 +55,17 @@ class CausalLMPolicy(AutoregressivePolicy):
     @torch.no_grad()
     def _check_design(self) -> None:
         name = self.model.name_or_path
-        if "past_key_values" not in inspect.signature(self._backbone.forward).parameters:
-            raise InputError(f"{name} keeps no attention cache, which sampling needs.")
         if self.max_completion_tokens < self.spare_tokens:
             raise InputError(f"{name} has too short a context for {MAX_CLIP_SECONDS:g} s of audio tokens.")
         if self.device.type != "meta":
             ids = torch.tensor([self._after], device=self.device)
-            hidden = self._backbone(inputs_embeds=self._embed(ids)).last_hidden_state
-            expected = self.model(input_ids=ids).logits.float()
+            own = self.model(input_ids=ids, use_cache=True)
+            if own.get("cache") is None:
+                raise InputError(f"{name} keeps no attention cache, which sampling needs.")
+            hidden, expected = (
+                self._backbone(inputs_embeds=self._embed(ids)).last_hidden_state,
+                own.logits.float(),
+            )
             if (self._logits(hidden, 1.0) - expected).norm() > 0.02 * expected.norm():
                 raise InputError(f"{name} makes its logits in a way that is not supported.")
 
@@ -201,10 +203,10 @@ class _Context:
             inputs_embeds=embedded,
             attention_mask=self._mask,
             position_ids=places,
-            past_key_values=self._cache,
+            cache=self._cache,
             use_cache=True,
         )
-        self._cache = output.past_key_values
+        self._cache = output.cache
         return output.last_hidden_state
 
 
