@@ -154,7 +154,14 @@ def test_the_codebook_travels_with_the_model(apgrpo, taught, prepared, tmp_path)
 
 
 def test_it_survives_the_hub_without_giving_away_a_path(
-    apgrpo, hub, taught, text_model, ctc, tmp_path, monkeypatch, capsys
+    apgrpo,
+    hub,  # noqa: F811
+    taught,
+    text_model,
+    ctc,
+    tmp_path,
+    monkeypatch,
+    capsys,
 ):
     for name, folder in (("acme/text", text_model), ("acme/encoder", ctc)):
         hub.add(name, {path.name: path.read_bytes() for path in Path(folder).iterdir()})
