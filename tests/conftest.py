@@ -110,6 +110,14 @@ def typical(tmp_path_factory):
     return root / "dataset"
 
 
+@pytest.fixture(scope="session")
+def hearing_model(text_model, codebook, tmp_path_factory):
+    from apgrpo_hf import load_policy
+
+    load_policy(text_model, codebook=codebook).save(folder := tmp_path_factory.mktemp("hearing"))
+    return str(folder)
+
+
 @pytest.fixture
 def apgrpo(capsys):
     """Runs a command, checks its exit status, and gives what it printed."""

@@ -2,6 +2,7 @@
 
 first:  `one_step`, an SFT run, a whole GRPO run after it, and the same run again, killed inside a checkpoint.
 second: that run launched again.
+ppo:    PPO with LoRA and without, each also resumed from half-way.
 """
 
 import os
@@ -72,5 +73,13 @@ def main(launch, whisper, model, dataset, root):
     grpo(dataset, root, "killed")
 
 
+def ppo(model, dataset, root):
+    for whole in (False, True):
+        one_step.train_ppo(model, dataset, output := Path(root, f"{whole}"), whole=whole)
+        one_step.train_ppo(
+            model, dataset, f"{output}-resumed", whole=whole, checkpoint=f"{output}/checkpoint-2"
+        )
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    ppo(*sys.argv[2:]) if sys.argv[1] == "ppo" else main(*sys.argv[1:])

@@ -1,11 +1,11 @@
-"""One SGD step of GRPO on 8 clips, on however many processes run this."""
+"""One SGD step of GRPO on 8 clips, and a few of PPO, on however many processes run this."""
 
 import os
 
 import torch
 from peft import LoraConfig
 
-from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, load_policy
+from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, SpeechPPOConfig, SpeechPPOTrainer, load_policy
 from apgrpo_hf.dataset.reading import PreparedDataset
 
 LEARNING_RATE, BETA, GROUP, TEMPERATURE = 0.1, 0.3, 4, 0.8
@@ -49,3 +49,26 @@ def make_trainer(model, dataset, output):
         if weight.requires_grad:
             weight.data *= 1.3
     return trainer
+
+
+def train_ppo(model, dataset, output, *, whole=False, checkpoint=None):
+    policy, data = load_policy(model), PreparedDataset.open(dataset)
+    policy.token_limit = lambda seconds: 6
+    if whole:
+        policy.train_whole()
+    args = SpeechPPOConfig(
+        output_dir=str(output),
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=4 // int(os.environ.get("WORLD_SIZE", "1")),
+        max_steps=4,
+        optim="sgd",
+        learning_rate=LEARNING_RATE,
+        max_grad_norm=0,
+        eval_strategy="no",
+        save_strategy="steps",
+        save_steps=2,
+        save_total_limit=None,
+        use_cpu=True,
+    )
+    splits = data.split("train").take(8), data.split("validation").take(2)
+    SpeechPPOTrainer(policy, Vowels(), args, *splits).train(checkpoint)

@@ -133,6 +133,20 @@ def test_two_processes_take_the_plain_step_and_resume_after_sigkill(
     assert not any(torch.equal(start[name].float(), end[name].float()) for name in start)
 
 
+@pytest.mark.parametrize("config", ["ddp", "zero2", "zero3"])
+def test_ppo_on_two_processes_equals_one_and_resumes(config, hearing_model, prepared, tmp_path):
+    assert launch(config, JOBS, "ppo", hearing_model, prepared, tmp_path) == 0
+    for whole, weights in ((False, "adapter_model"), (True, "model")):
+        one_step.train_ppo(hearing_model, prepared, tmp_path / f"{whole}-alone", whole=whole)
+        for name in (weights, "value_head"):
+            unbroken, resumed, alone = (
+                load_file(tmp_path / f"{whole}{run}/checkpoint-4/{name}.safetensors")
+                for run in ("", "-resumed", "-alone")
+            )
+            torch.testing.assert_close(resumed, unbroken)
+            torch.testing.assert_close(alone, unbroken, atol=1e-4, rtol=1e-3)
+
+
 def test_prepare_and_evaluate_spread_over_processes(apgrpo, whisper, models, tmp_path):
     folder = tiny.make_folder(tmp_path / "in", 29, transcribed=29)
     for name, run in (("two", lambda *command: launch("ddp", "-m", "apgrpo_hf", *command)), ("one", apgrpo)):

@@ -36,12 +36,6 @@ def bert(judge):
     return {"bertscore": {"model": judge, "layer": 1}}
 
 
-@pytest.fixture(scope="module")
-def hearing_model(text_model, codebook, tmp_path_factory):
-    load_policy(text_model, codebook=codebook).save(folder := tmp_path_factory.mktemp("hearing"))
-    return str(folder)
-
-
 @pytest.mark.parametrize("name", [name for name in shipped_recipes() if name != "judge/train"])
 def test_the_command_in_a_recipes_first_line_takes_a_step(
     name, request, prepared, words, bert, tmp_path, monkeypatch

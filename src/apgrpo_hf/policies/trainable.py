@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file
 from torch import nn
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS, MODEL_WEIGHTS
 from apgrpo_hf.errors import InputError
@@ -67,6 +68,8 @@ class Trainable(nn.Module):
             tables = (self.model.get_input_embeddings(), self.model.get_output_embeddings())
             untied = {name: rows for name, module in self.model.named_modules() if module in tables}
             config.trainable_token_indices = rows if tables[0].weight is tables[1].weight else untied
+        # Under ZeRO-3, PEFT would take the weights for sharded already.
+        unset_hf_deepspeed_config()
         try:
             self.model = get_peft_model(self.model, config)
         except ValueError as error:
@@ -126,6 +129,7 @@ class Trainable(nn.Module):
         weights = self._adapter_weights()
         if not any(weight.any() for name, weight in weights.items() if "lora_A" not in name):
             return  # A new adapter changes nothing, so switching it off gives the same policy.
+        unset_hf_deepspeed_config()
         self.model.add_adapter(_REFERENCE, self.model.peft_config[_TRAINED])
         set_peft_model_state_dict(self.model, weights, _REFERENCE)
         self.model.set_adapter(_TRAINED)

@@ -34,7 +34,8 @@ def rename_rarest_tokens(tokenizer: Any, names: Sequence[str], banned: Container
     model = state["model"]
     if model["type"] != "BPE":
         raise InputError(f"{tokenizer.name_or_path}: only a BPE tokenizer has tokens to spare.")
-    vocabulary, made_from = model["vocab"], defaultdict(list)
+    vocabulary = model["vocab"]
+    made_from: dict[str, list[str]] = defaultdict(list)
     for pair in model["merges"]:
         made_from["".join(pair)] += pair
     uses = Counter(piece for pair in model["merges"] for piece in pair)

@@ -29,7 +29,7 @@ from apgrpo_hf.training.sft import select_transcribed
 from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.dry_run import check_batches, describe_run
 from apgrpo_hf.workflows.judge import train_judge
-from apgrpo_hf.workflows.recipe import METHODS, Recipe, RLRunArguments, RunArguments
+from apgrpo_hf.workflows.recipe import METHODS, Recipe, RLRunArguments, RunArguments, SFTRunArguments
 from apgrpo_hf.workflows.training_data import check_anchors, mixed, training_splits
 
 SETTINGS = "settings.json"
@@ -148,8 +148,8 @@ def _dtype(recipe: Recipe) -> torch.dtype | None:
 def _describe_data(manifest: Manifest, run: RunArguments) -> dict[str, Any]:
     """The fold is left out, since it names a speaker."""
     description = {"corpus": manifest.corpus, "protocol": manifest.protocol, "clips": run.clips}
-    if extra := getattr(run, "extra_datasets", None):
-        description["mixed_with"] = ", ".join(Manifest.read(Path(folder)).corpus for folder in extra)
+    if isinstance(run, SFTRunArguments) and run.extra_datasets:
+        description["mixed_with"] = ", ".join(Manifest.read(Path(each)).corpus for each in run.extra_datasets)
         description["weights"] = " : ".join(f"{each:g}" for each in run.dataset_weights or ()) or "by size"
     if manifest.evidence and run.method in ("grpo", "ppo", "self-training"):
         description |= {
