@@ -1,8 +1,7 @@
 """Several runs in one launch, since starting the processes takes longer than the runs.
 
 first:  `one_step`, an SFT run, a whole GRPO run after it, and the same run again, killed inside a checkpoint.
-second: that run launched again.
-ppo:    PPO with LoRA and without, each also resumed from half-way.
+second: that run launched again, and PPO with LoRA and without, each also resumed from half-way.
 """
 
 import os
@@ -38,7 +37,7 @@ def grpo(dataset, root, name):
     )
 
 
-def main(launch, whisper, model, dataset, root):
+def main(launch, whisper, model, text_model, dataset, root):
     root = Path(root)
     if launch == "first":
         for index, each in enumerate(dict.fromkeys((whisper, model))):
@@ -71,6 +70,7 @@ def main(launch, whisper, model, dataset, root):
     else:
         SpeechGRPOTrainer._make_inputs = note_the_step
     grpo(dataset, root, "killed")
+    ppo(text_model, dataset, root)
 
 
 def ppo(model, dataset, root):
@@ -82,4 +82,4 @@ def ppo(model, dataset, root):
 
 
 if __name__ == "__main__":
-    ppo(*sys.argv[2:]) if sys.argv[1] == "ppo" else main(*sys.argv[1:])
+    main(*sys.argv[1:])

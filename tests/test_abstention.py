@@ -115,6 +115,12 @@ def test_targets_mark_the_starting_models_errors_however_the_policy_has_changed(
     right, short, wrong, _ = trainer._targets(batch)
     assert right.split() == heard[0].split() and short.split() == [*heard[1].split(), *["<ph>"] * 4]
     assert set(wrong.split()) == {"<ph>"}
+    trainer.args.transcript_share, whole = 0.75, []
+    for trainer.state.global_step in range(12):
+        whole += [
+            a == row["text"] for a, row in zip(trainer._targets(batch)[1:], batch.rows[1:], strict=True)
+        ]
+    assert 0.6 < sum(whole) / len(whole) < 0.9
 
 
 def test_both_stages_run_whole_and_grpo_needs_the_first(spare_whisper, prepared, tmp_path, capsys):

@@ -6,3 +6,4 @@ method: placeholders
 output_dir: runs/{dataset}/ras-small-placeholders
 
 placeholder_for_each: stretch
+transcript_share: 0.6

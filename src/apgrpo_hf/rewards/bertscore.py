@@ -35,7 +35,11 @@ class BertScoreReward:
         tokenizer, model = self._parts
         ordered = sorted(texts)
         words = [normalise(each, self._context.language, keep_bracketed=True) for each in ordered]
-        inputs = tokenizer(words, padding=True, truncation=True, return_tensors="pt").to(model.device)
+        inputs = tokenizer(words, padding=True, return_tensors="pt", verbose=False).to(model.device)
+        if (length := inputs["input_ids"].shape[1]) > tokenizer.model_max_length:
+            raise InputError(
+                f"A text has {length} tokens, and {self._name} reads {tokenizer.model_max_length}."
+            )
         states = model(**inputs).last_hidden_state.float()
         states = states / states.norm(dim=-1, keepdim=True)
         return {

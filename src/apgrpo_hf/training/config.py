@@ -119,7 +119,14 @@ class SpeechSelfTrainingConfig(SpeechSFTConfig):
 class SpeechPlaceholderConfig(SpeechSFTConfig):
     metric_for_best_model: str | None = "ras"
     placeholder_for_each: str = field(default="token", metadata={"choices": ["token", "stretch"]})
+    transcript_share: float = field(
+        default=0.0, metadata={"help": "How often a clip's target is its whole transcript, without gaps."}
+    )
     choosers = ("ras",)
+
+    def __post_init__(self) -> None:
+        self._require_at_most(transcript_share=1)
+        super().__post_init__()
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from datasets import Dataset
 from peft import LoraConfig
 
@@ -33,9 +34,13 @@ class SpeechPlaceholderTrainer(SpeechSFTTrainer):
         model.freeze_reference()
 
     def _targets(self, batch: Batch) -> list[str]:
+        targets = super()._targets(batch)
+        draws = (np.random.default_rng(self._seed(row["id"], "target")).random() for row in batch.rows)
+        marked = [index for index, draw in enumerate(draws) if draw >= self.args.transcript_share]
         with whole_weights(self.policy), self.accelerator.autocast(), self.policy.as_reference():
-            heard = self.policy.texts(self.policy.greedy(batch.clips))
-        targets = [self._target(text, row["text"]) for text, row in zip(heard, batch.rows, strict=True)]
+            heard = self.policy.texts(self.policy.greedy([batch.clips[i] for i in marked])) if marked else []
+        for index, text in zip(marked, heard, strict=True):
+            targets[index] = self._target(text, targets[index])
         self._record("placeholders_a_clip", " ".join(targets).count(PLACEHOLDER) / len(targets))
         return targets
 
@@ -49,3 +54,6 @@ class SpeechPlaceholderTrainer(SpeechSFTTrainer):
         wanted = (by_token, by_stretch) if self.args.placeholder_for_each == "token" else (by_stretch,)
         fitting = (text for text in wanted if len(policy.token_ids(text)) <= policy.max_completion_tokens)
         return next(fitting, reference)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | self._arguments("placeholder_for_each", "transcript_share")
