@@ -130,9 +130,9 @@ def taught(request, text_model, codebook, prepared, tmp_path_factory):
     if request.param == "whole":
         policy.train_whole()
     clips = PreparedDataset.open(prepared).split("train").take(2)
-    clips = clips.map(lambda _, index: {"text": ["red", "open"][index]}, with_indices=True)
+    clips = clips.map(lambda _, index: {"text": ["nope", "open"][index]}, with_indices=True)
     args = SpeechSFTConfig(
-        output_dir=str(run), max_steps=150, learning_rate=0.01, eval_strategy="no", save_strategy="no"
+        output_dir=str(run), max_steps=80, learning_rate=0.02, eval_strategy="no", save_strategy="no"
     )
     SpeechSFTTrainer(policy, args, clips, clips).train()
     for index, clip in enumerate(clips):
@@ -145,12 +145,12 @@ def heard(apgrpo, model, folder):
 
 
 def test_the_codebook_travels_with_the_model(apgrpo, taught, prepared, tmp_path):
-    assert heard(apgrpo, taught, taught) == ["red", "open"]
+    assert heard(apgrpo, taught, taught) == ["nope", "open"]
     apgrpo("evaluate", taught, prepared, tmp_path / "result", "--split=train")
     assert read_json(tmp_path / "result/metrics.json")["clips"] == 16
     if (taught / "adapter_config.json").exists():
         apgrpo("export", taught, tmp_path / "plain")
-        assert heard(apgrpo, tmp_path / "plain", taught) == ["red", "open"]
+        assert heard(apgrpo, tmp_path / "plain", taught) == ["nope", "open"]
 
 
 def test_it_survives_the_hub_without_giving_away_a_path(
@@ -171,7 +171,7 @@ def test_it_survives_the_hub_without_giving_away_a_path(
     apgrpo("push", run, REPO, "--base-model=acme/text")
     sent = hub.repos["model", REPO]["files"]
     assert not any(str(taught.parent).encode() in content for content in sent.values())
-    assert heard(apgrpo, REPO, taught) == ["red", "open"]
+    assert heard(apgrpo, REPO, taught) == ["nope", "open"]
     monkeypatch.chdir(tmp_path)
     shutil.copyfile(taught / "1.wav", "recording.wav")
     exec(re.search(r"```python\n(.*?)```", sent["README.md"].decode(), re.DOTALL)[1], {})
@@ -182,7 +182,7 @@ def test_it_keeps_its_hearing_when_it_gains_a_placeholder(taught):
     policy = load_policy(taught)
     policy.add_placeholder()
     clips = [soundfile.read(taught / f"{index}.wav", dtype="float32")[0] for index in (0, 1)]
-    assert policy.texts(policy.greedy(clips)) == ["red", "open"]
+    assert policy.texts(policy.greedy(clips)) == ["nope", "open"]
     assert policy.transcript(policy.token_ids("a <ph> <ph> b")) == "a <ph> <ph> b"
 
 

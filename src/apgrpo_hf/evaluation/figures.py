@@ -75,7 +75,9 @@ def charts(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         series = [(f"Validation {CHOOSER_NAMES.get(metric)}", stage.get("validation", []), metric)]
         names = _CURVES if "rewards" in stage["settings"] else {"loss": "Training loss"}
         for title, entries, key in series + [(title, logged, key) for key, title in names.items()]:
-            if points := [(entry["step"], entry[key]) for entry in entries if key in entry]:
+            points = [(entry["step"], entry[key]) for entry in entries if key in entry]
+            # μ stays at zero where it is switched off.
+            if points and (key != "mu" or any(value for _, value in points)):
                 found.append(_chart(f"{method_name(stage)}: {title}", points, stage))
     return found
 

@@ -35,8 +35,7 @@ class SpeechGRPOTrainer(RolloutTrainer):
         return self.policy.with_first_texts(completions, heard)
 
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
-        if self.args.mu or self.args.mu_learning_rate:
-            self._record("mu", self.multiplier.value)
+        self._record("mu", self.multiplier.value)
         rollouts, total, count = self._roll_out(batches), 0.0, 0.0
         for each in rollouts:
             coverage = self.rewards.coverage(each["texts"], each["batch"].rows)
