@@ -1,4 +1,4 @@
-"""The Speech Accessibility Project's corpus (Hasegawa-Johnson et al., 2024)."""
+"""The Speech Accessibility Project's corpus."""
 
 import json
 import re

@@ -73,6 +73,10 @@ def with_array_ppg(dataset: Dataset) -> Dataset:
     return dataset.with_format("numpy", columns=["ppg"], output_all_columns=True)
 
 
+def without_text(dataset: Dataset) -> Dataset:
+    return dataset.remove_columns("text") if "text" in dataset.column_names else dataset
+
+
 def transcribed_rows(dataset: Dataset) -> list[int]:
     texts = dataset["text"] if "text" in dataset.column_names else []
     return [index for index, text in enumerate(texts) if text and text.strip()]

@@ -54,26 +54,28 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
             )
         else:
             lines.append(f"{name} is {metrics[key]:.3f}.")
-    if (kept := metrics.get("meaning_preservation")) is not None:
-        figure = f"is {kept:.3f}"
-        if "baseline" in metrics:
-            verdict = _judge(metrics["change"]["meaning_preservation"], higher_is_better=True)
-            figure = f"went from {metrics['baseline']['meaning_preservation']:.3f} to {kept:.3f}: {verdict}"
+    if "meaning_preservation" in metrics:
+        figure = _score(metrics, "meaning_preservation")
         lines.append(f"Meaning preservation, as a model judges it, {figure}.")
     if metrics["snr"] is not None:
         lines.append(f"White noise was added to every clip, at an SNR of {metrics['snr']:g} dB.")
     if metrics["gaps"] or metrics.get("baseline", {}).get("gaps"):
-        figure = f"RAS is {metrics['ras']:.3f}"
-        if "baseline" in metrics:
-            verdict = _judge(metrics["change"]["ras"], higher_is_better=True)
-            figure = f"RAS went from {metrics['baseline']['ras']:.3f} to {metrics['ras']:.3f}: {verdict}"
-        lines.append(f"The model left {metrics['gaps']} gaps, which WER counts as errors. {figure}.")
+        figure = _score(metrics, "ras")
+        lines.append(f"The model left {metrics['gaps']} gaps, which WER counts as errors. RAS {figure}.")
     if anchor := metrics.get("anchor_model"):
         line = f"The anchor model, {anchor['model']}, has a WER of {anchor['wer']:.3f}."
         if anchor["wer"] < metrics["wer"]:
             line += " It beats this model: if you can afford to run it, use it or adapt it instead."
         lines.append(line)
     return lines
+
+
+def _score(metrics: dict[str, Any], key: str) -> str:
+    """Of a figure for which higher is better."""
+    if "baseline" not in metrics:
+        return f"is {metrics[key]:.3f}"
+    verdict = _judge(metrics["change"][key], higher_is_better=True)
+    return f"went from {metrics['baseline'][key]:.3f} to {metrics[key]:.3f}: {verdict}"
 
 
 def _judge(change: dict[str, Any], *, higher_is_better: bool = False) -> str:

@@ -13,9 +13,9 @@ from apgrpo_hf.weights import load_quietly
 
 
 def _load(name: str) -> Any:
-    model, absent = load_quietly(AutoModelForCTC, name, dtype=torch.float32)
-    # A missing head makes the PPG noise. The mask is used only in training.
-    if missing := [key for key in absent if "masked_spec_embed" not in key]:
+    model, missing = load_quietly(AutoModelForCTC, name, dtype=torch.float32)
+    # A missing head makes the PPG noise.
+    if missing:
         raise InputError(f"{name} is not a trained CTC model: it lacks the weights {missing[0]}.")
     return model
 

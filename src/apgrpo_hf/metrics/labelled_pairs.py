@@ -46,4 +46,4 @@ def wer_scores(pairs: Sequence[LabelledPair], language: str) -> np.ndarray:
     counts = count_word_errors(
         [pair.reference for pair in pairs], [pair.transcript for pair in pairs], language
     )
-    return -counts.errors / counts.words.clip(min=1)
+    return -counts.by_clip

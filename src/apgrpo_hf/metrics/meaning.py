@@ -33,14 +33,11 @@ class Judge:
 
     def __init__(self, name: str = DEFAULT_JUDGE, language: str = "en", device: Any = "cpu") -> None:
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
-        from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
         if name == DEFAULT_JUDGE and language != "en":
             raise InputError(
                 f"The default judge knows only English. Name an NLI model that knows {language!r}."
             )
-        # Under ZeRO-3, transformers would shard this model too.
-        unset_hf_deepspeed_config()
         try:
             model, missing = load_quietly(AutoModelForSequenceClassification, name, dtype="float32")
         except (OSError, ValueError) as error:

@@ -21,6 +21,10 @@ class WordErrors:
         return np.minimum(self.errors, self.words)
 
     @property
+    def by_clip(self) -> np.ndarray:
+        return self.errors / np.maximum(self.words, 1)
+
+    @property
     def wer(self) -> float:
         return float(self.errors.sum() / max(self.words.sum(), 1))
 

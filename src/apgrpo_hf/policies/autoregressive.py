@@ -97,7 +97,7 @@ class AutoregressivePolicy(Policy):
 
     def _values(self, hidden: Tensor) -> Tensor:
         assert self.value_head is not None
-        # The states' scale differs a hundredfold between models, and would set the head's learning rate.
+        # The states' scale differs between models, and would set the head's learning rate.
         scaled = nn.functional.layer_norm(hidden.float(), hidden.shape[-1:])
         return self.value_head(scaled.to(self.value_head.weight.dtype))[:, 0].float()
 

@@ -55,6 +55,7 @@ class Policy(Trainable, ABC):
     model_class: ClassVar[Any]
     usual_dtype: ClassVar[torch.dtype | str] = "auto"
     config_overrides: ClassVar[dict[str, Any]] = {}
+    takes_codebook: ClassVar[bool] = False
     opening: ClassVar[str] = ""
     """What the model writes before its first word."""
 

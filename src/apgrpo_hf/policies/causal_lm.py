@@ -34,6 +34,7 @@ class AudioTokenProcessor:
 
 class CausalLMPolicy(AutoregressivePolicy):
     model_class = AutoModelForCausalLM
+    takes_codebook = True
     lora_targets: ClassVar[dict[str, str]] = {"all": "all-linear", "decoder": "all-linear"}
 
     def __init__(self, model: Any, processor: AudioTokenProcessor, language: str) -> None:

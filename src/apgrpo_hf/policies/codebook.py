@@ -13,7 +13,6 @@ import torch
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 from transformers import AutoFeatureExtractor, AutoModel
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from apgrpo_hf import checkpoints
 from apgrpo_hf.audio import SAMPLE_RATE
@@ -34,14 +33,12 @@ class SpeechEncoder:
     def __init__(self, name: str, layer: int | None, device: torch.device) -> None:
         """`layer` counts from 1, and is the middle one if None."""
         checkpoints.config_path(name)
-        # Under ZeRO-3, transformers would shard this model too.
-        unset_hf_deepspeed_config()
         try:
             self._extractor = AutoFeatureExtractor.from_pretrained(name)
         except (OSError, ValueError) as error:
             raise InputError(f"{name} is no speech encoder: it has no feature extractor.") from error
         model, missing = load_quietly(AutoModel, name, dtype=torch.float32)
-        if missing := [key for key in missing if "masked_spec_embed" not in key]:
+        if missing:
             raise InputError(f"{name} is not a whole model: it lacks the weights {missing[0]}.")
         self._model = model.get_encoder() if model.config.is_encoder_decoder else model
         stack = next(

@@ -18,10 +18,13 @@ class EncodingCache:
         self._kept: OrderedDict[tuple[bytes, int], Tensor] = OrderedDict()
         self._bytes = 0
 
-    def put(self, clip: np.ndarray, encoding: Tensor, stride: int = 1) -> None:
-        if (key := _key(clip, stride)) not in self._kept:
-            self._kept[key] = encoding.to("cpu", copy=True)
-            self._bytes += encoding.nbytes
+    def put(self, clip: np.ndarray, encoding: Tensor) -> None:
+        if (key := _key(clip, 1)) not in self._kept:
+            self._keep(key, encoding)
+
+    def _keep(self, key: tuple[bytes, int], encoding: Tensor) -> None:
+        self._kept[key] = encoding.to("cpu", copy=True)
+        self._bytes += encoding.nbytes
 
     def get(
         self,
@@ -33,8 +36,8 @@ class EncodingCache:
         keys = [_key(clip, stride) for clip in clips]
         if new := {key: clip for key, clip in zip(keys, clips, strict=True) if key not in self._kept}:
             with torch.no_grad():
-                for clip, encoding in zip(new.values(), encode(list(new.values())), strict=True):
-                    self.put(clip, encoding, stride)
+                for key, encoding in zip(new, encode(list(new.values())), strict=True):
+                    self._keep(key, encoding)
         for key in keys:
             self._kept.move_to_end(key)
         found = [self._kept[key] for key in keys]

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from peft import PeftModel
 from transformers import AutoTokenizer
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
@@ -62,7 +61,7 @@ def check_model(name: str, language: str, codebook: str | None = None) -> type[P
 def load_processor(family: Any, name: str, codebook: str | None = None) -> Any:
     """The base model's, with whatever an adapter has changed in it."""
     base = checkpoints.base_model(name)
-    if codebook or checkpoints.find(name, checkpoints.CODEBOOK_SETTINGS):
+    if family.takes_codebook:
         processor = family.load_processor(base, codebook or name)
     else:
         processor = family.load_processor(base)
@@ -103,8 +102,6 @@ def load_policy(
 
 
 def _load_weights(family: type[Policy], name: str, dtype: torch.dtype | str) -> Any:
-    # Under ZeRO-3, transformers would shard the weights as they load, before the reference can be copied.
-    unset_hf_deepspeed_config()
     model, missing = load_quietly(family.model_class, name, dtype=dtype, **family.config_overrides)
     if missing:
         raise InputError(f"{name} is not a whole model: it lacks the weights {missing[0]}.")

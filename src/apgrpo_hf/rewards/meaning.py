@@ -40,7 +40,7 @@ class MeaningReward:
         known = [index for index, reference in enumerate(text) if reference is not None]
         said, written = [str(text[index]) for index in known], [completions[index] for index in known]
         counts = count_word_errors(said, written, self._context.language, keep_bracketed=True)
-        rewards = list(map(log_accuracy, counts.errors / counts.words.clip(min=1)))
+        rewards = list(map(log_accuracy, counts.by_clip))
         if self._gamma and known:
             kept = self._judge(said, written, keep_bracketed=True)
             rewards = (rewards + self._gamma * kept).tolist()

@@ -237,8 +237,7 @@ class SpeechTrainer(CheckpointingTrainer):
 
     def _settings(self) -> dict[str, Any]:
         args = self.args
-        clips = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        settings: dict[str, Any] = {"steps": self.state.global_step, "clips_a_step": clips}
+        settings: dict[str, Any] = {"steps": self.state.global_step, "clips_a_step": args.clips_a_step}
         if self.policy.has_adapter:
             lora = self.policy.model.peft_config["default"]
             settings |= {"lora_r": lora.r, "lora_alpha": lora.lora_alpha}

@@ -78,6 +78,10 @@ class SpeechTrainingConfig(TrainingArguments):
             # DataParallel cannot scatter clips. Several GPUs need a process each, from `accelerate launch`.
             self._n_gpu = 1
 
+    @property
+    def clips_a_step(self) -> int:
+        return self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
+
     def destination(self) -> Destination:
         if not self.hub_model_id:
             raise InputError("Pushing needs a hub_model_id, such as your-name/adapter.")

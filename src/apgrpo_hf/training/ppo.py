@@ -29,8 +29,7 @@ class _RepeatedSteps(torch.utils.data.Sampler):
     """Shuffles the clips, and gives each step's `num_ppo_epochs` times running."""
 
     def __init__(self, trainer: Trainer) -> None:
-        args, self._trainer = trainer.args, trainer
-        self._at_once = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+        self._trainer, self._at_once = trainer, trainer.args.clips_a_step
         self._rollouts = math.ceil(len(trainer.train_dataset) / self._at_once)
 
     def __len__(self) -> int:
@@ -38,7 +37,7 @@ class _RepeatedSteps(torch.utils.data.Sampler):
 
     def __iter__(self) -> Iterator[int]:
         args, clips = self._trainer.args, len(self._trainer.train_dataset)
-        # From the step, since `set_epoch` does not reach a sampler through every wrapper of accelerate's.
+        # From the step, so that the order does not rest on `set_epoch` getting through accelerate's wrappers.
         epoch = self._trainer.state.global_step // (self._rollouts * args.num_ppo_epochs)
         order = torch.randperm(clips, generator=torch.Generator().manual_seed(seed_of(args.seed, epoch)))
         # The first clips fill up the last step.

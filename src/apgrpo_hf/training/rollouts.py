@@ -8,7 +8,7 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 
-from apgrpo_hf.dataset.reading import require_columns
+from apgrpo_hf.dataset.reading import require_columns, without_text
 from apgrpo_hf.policies.base import Completions, Policy
 from apgrpo_hf.training import objective
 from apgrpo_hf.training.base import Batch, SpeechTrainer
@@ -17,10 +17,6 @@ from apgrpo_hf.training.controllers import KLWeight
 from apgrpo_hf.training.scoring import RewardFunc, RewardSet
 from apgrpo_hf.training.selection import BY_TRANSCRIPTS
 from apgrpo_hf.training.sharding import whole_weights
-
-
-def _without_text(dataset: Dataset) -> Dataset:
-    return dataset.remove_columns("text") if "text" in dataset.column_names else dataset
 
 
 class RolloutTrainer(SpeechTrainer):
@@ -40,9 +36,9 @@ class RolloutTrainer(SpeechTrainer):
         require_columns(train_dataset, self.rewards.required_columns, "The training split")
         require_columns(eval_dataset, self.rewards.required_columns, "The validation split")
         if not self.rewards.reads_text:
-            train_dataset = _without_text(train_dataset)
+            train_dataset = without_text(train_dataset)
             if args.metric_for_best_model not in BY_TRANSCRIPTS:
-                eval_dataset = _without_text(eval_dataset)
+                eval_dataset = without_text(eval_dataset)
         super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
         if args.beta:
             model.freeze_reference()

@@ -7,7 +7,7 @@ from datasets import Dataset
 from peft import LoraConfig
 
 from apgrpo_hf.dataset.columns import trusted_transcript
-from apgrpo_hf.dataset.reading import require_columns
+from apgrpo_hf.dataset.reading import require_columns, without_text
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training.config import SpeechSelfTrainingConfig
@@ -26,10 +26,7 @@ def with_anchor_texts(dataset: Dataset) -> Dataset:
         logger.warning(
             "Skipping %d clips whose anchor transcript is empty or loops.", len(dataset) - len(rows)
         )
-    clips = with_sft_columns(dataset)
-    return (
-        clips.remove_columns(list({"text"} & set(clips.column_names))).add_column("text", texts).select(rows)
-    )
+    return without_text(with_sft_columns(dataset)).add_column("text", texts).select(rows)
 
 
 class SpeechSelfTrainer(SpeechSFTTrainer):

@@ -45,7 +45,7 @@ def describe_run(
         f"Launch: {args.world_size} process(es) on {args.device.type}{f', ZeRO-{stage}' if stage else ''}.",
         f"Data: {len(clips)} training and {len(validation)} validation clips.",
         f"A step: {size} clips x {accumulation} batches x {args.world_size} process(es) = "
-        f"{size * accumulation * args.world_size} clips, with {group} text(s) each.",
+        f"{args.clips_a_step} clips, with {group} text(s) each.",
         f"Steps: {steps}, at {steps_an_epoch} an epoch.",
         f"Memory a process, estimated for the longest clips: {total / _GIB:.1f} GiB "
         f"({', '.join(f'{name} {size / _GIB:.1f}' for name, size in memory.items())}).",

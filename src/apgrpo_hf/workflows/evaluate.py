@@ -63,7 +63,7 @@ def evaluate(
     names = {MODEL: model} | ({BASELINE: baseline} if baseline else {})
     for name in names.values():
         check_model(name, language)
-    if abstain == "reference" and not all(row["reference"] for row in rows):
+    if abstain == "reference" and any(len(transcribed_rows(part.clips)) < len(part.clips) for part in parts):
         raise InputError(
             f"--abstain reference needs a transcript for every {split} clip of {dataset_folder}."
         )

@@ -240,6 +240,7 @@ def _content_id(clips: list[Clip], source: EvidenceSource | None) -> str:
     digest = hashlib.sha256(str(source and source.id).encode())
     for clip in clips:
         stored = vars(clip.record) | {"path": clip.audio_key, "companions": None, "offset": clip.offset}
+        # A dataset without the column keeps its id, by which a stopped run knows it.
         if stored["verbatim"] is None:
             del stored["verbatim"]
         digest.update(json.dumps(stored).encode())
