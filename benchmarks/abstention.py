@@ -1,18 +1,15 @@
 """Does abstaining pay? whisper-tiny in white noise, trained on SJTU-PD, beside its controls.
 
-    python benchmarks/abstention.py SOURCE LIBRISPEECH WORK [--results FILE] [--validation] [--only TEXT...]
+    python benchmarks/abstention.py SOURCE LIBRISPEECH WORK [--results FILE | --validation] [--only TEXT...]
 
 SOURCE is SJTU-PD, and is downloaded if it is not there. LIBRISPEECH holds test clips in that corpus's layout.
 WORK takes the datasets and the runs. Figures go into FILE as soon as they are known, and those that are there
 are not measured again. It ends by printing the tables, and drawing them beside FILE.
 """
 
-import argparse
-import json
 import os
 from functools import cache
 from itertools import product
-from pathlib import Path
 
 from apgrpo_hf.cli.console import LIBRARY_SETTINGS
 
@@ -21,7 +18,7 @@ os.environ.update(LIBRARY_SETTINGS)
 
 import numpy as np
 from matplotlib.figure import Figure
-from runs import prepared, trained
+from runs import arguments, prepared, trained
 
 from apgrpo_hf.metrics import paired_interval
 from apgrpo_hf.metrics.abstaining import below_threshold, best_threshold, where_wrong
@@ -52,8 +49,8 @@ SYSTEMS = (
 
 
 class Bench:
-    def __init__(self, args):
-        self.args, self.results = args, json.loads(args.results.read_text()) if args.results.exists() else {}
+    def __init__(self, args, results):
+        self.args, self.results = args, results
         self.data = {
             corpus: prepared(corpus, source, args.work / "datasets" / corpus)
             for corpus, source in zip(CORPORA, (args.source, args.librispeech), strict=True)
@@ -129,13 +126,8 @@ def draw(results, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name in ("source", "librispeech", "work"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results/abstention.json")
-    parser.add_argument("--validation", action="store_true", help="use no test clip, as when tuning")
-    parser.add_argument("--only", nargs="+", default=[""], help="measure the keys that hold one of these")
-    bench = Bench(args := parser.parse_args())
+    args, results = arguments(__doc__, "abstention", "source", "librispeech")
+    bench = Bench(args, results)
     corpora = ["sjtu-pd"] if args.validation else CORPORA
     for text, name, corpus, snr in product(args.only, ("base", *STAGES), corpora, SNRS):
         if text in (key := f"{corpus}/{snr}/{name}") and key not in bench.results:

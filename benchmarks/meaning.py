@@ -1,17 +1,14 @@
 """Does PPO on γ · MP + ln(1 − WER) pay? SmolLM2-135M on synthetic speech, and whisper-tiny on SJTU-PD.
 
-    python benchmarks/meaning.py SOURCE WORK [--results FILE] [--validation] [--only TEXT...]
+    python benchmarks/meaning.py SOURCE WORK [--results FILE | --validation] [--only TEXT...]
 
 SOURCE is SJTU-PD, and is downloaded if it is not there. WORK takes the datasets and the runs. Figures go into
 FILE as soon as they are known, and those that are there are not measured again.
 """
 
-import argparse
-import json
 import os
 import random
 from itertools import product
-from pathlib import Path
 
 from apgrpo_hf.cli.console import LIBRARY_SETTINGS
 
@@ -20,7 +17,7 @@ os.environ.update(LIBRARY_SETTINGS)
 
 import numpy as np
 import soundfile
-from runs import prepared, trained
+from runs import arguments, prepared, trained
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.checkpoints import CODEBOOK_SETTINGS
@@ -141,14 +138,7 @@ def tables(results):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name in ("source", "work"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results/meaning.json")
-    parser.add_argument("--validation", action="store_true", help="use no test clip, as when tuning")
-    parser.add_argument("--only", nargs="+", default=[""], help="measure the keys that hold one of these")
-    args = parser.parse_args()
-    results = json.loads(args.results.read_text()) if args.results.exists() else {}
+    args, results = arguments(__doc__, "meaning", "source")
     for text, key in product(args.only, SYSTEMS):
         if text in key and key not in results:
             results[key] = measure(key, args)

@@ -1,7 +1,9 @@
-"""Datasets and training runs for benchmarks. What is finished is not made again."""
+"""What the long benchmarks share: arguments, datasets and runs. What is finished is not made again."""
 
+import argparse
 import json
 import time
+from pathlib import Path
 
 from apgrpo_hf.checkpoints import RUN_SUMMARY, run_summary
 from apgrpo_hf.dataset.manifest import MANIFEST
@@ -13,6 +15,23 @@ from apgrpo_hf.workflows.recipe import load_recipe
 from apgrpo_hf.workflows.train import train
 
 BFLOAT16 = hardware.has_fast_bfloat16_cpu()
+
+
+def arguments(doc, name, *folders, can_validate=True):
+    """The command line, and the figures that are known already."""
+    parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
+    for folder in (*folders, "work"):
+        parser.add_argument(folder, type=Path)
+    parser.add_argument("--only", nargs="+", default=[""], help="measure the keys that hold one of these")
+    # Validation figures have the test figures' keys, so they must never share a file.
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--results", type=Path, default=Path(__file__).parent / f"results/{name}.json")
+    if can_validate:
+        output.add_argument("--validation", action="store_true", help="use no test clip, and write into WORK")
+    args = parser.parse_args()
+    if can_validate and args.validation:
+        args.results = args.work / f"{name}-validation.json"
+    return args, json.loads(args.results.read_text()) if args.results.exists() else {}
 
 
 def prepared(corpus, source, output):

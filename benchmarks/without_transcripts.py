@@ -7,12 +7,9 @@ errors go into FILE as soon as they are known, and a system that is there is not
 to measure anew. It ends by printing the tables.
 """
 
-import argparse
-import json
 import os
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from apgrpo_hf.cli.console import LIBRARY_SETTINGS
 
@@ -23,7 +20,7 @@ import numpy as np
 import soundfile
 import torch
 from degrading import degraded
-from runs import BFLOAT16, trained
+from runs import BFLOAT16, arguments, trained
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.dataset.columns import anchor_transcript
@@ -160,17 +157,7 @@ def tables(results):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument(
-        "--results", type=Path, default=Path(__file__).parent / "results/without_transcripts.json"
-    )
-    parser.add_argument(
-        "--only", nargs="+", default=[""], help="run the systems whose key holds one of these"
-    )
-    args = parser.parse_args()
-    results = json.loads(args.results.read_text()) if args.results.exists() else {}
+    args, results = arguments(__doc__, "without_transcripts", "source", can_validate=False)
     for system in (system for text in args.only for system in SYSTEMS if text in system.key):
         if system.key not in results:
             results[system.key] = measure(system, args.source, args.work)
