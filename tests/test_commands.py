@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -8,9 +9,10 @@ import pytest
 import soundfile
 import tiny
 from peft import PeftModel
-from stored import read_lines
+from stored import read_json, read_lines
 from transformers import WhisperForConditionalGeneration
 
+from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.subtitles import FORMATS, Segment, speech_times
 from apgrpo_hf.metrics import normalise
 from apgrpo_hf.workflows import adapt
@@ -145,3 +147,19 @@ def test_subtitles_are_short_cues_of_plain_text_within_the_speech():
     srt = FORMATS["srt"](segments)
     assert srt.count("kettle") == 20 and srt.count("-->") == 2 and "<" not in srt
     assert max(map(len, srt.splitlines())) <= 42
+
+
+@pytest.mark.parametrize(("width", "anchor_model"), [(512, "small"), (768, "large-v3"), (1024, "large-v3")])
+def test_adapt_takes_its_anchors_from_a_larger_model(
+    apgrpo, whisper, tmp_path, monkeypatch, width, anchor_model
+):
+    model = shutil.copytree(whisper, tmp_path / "model")
+    (model / "config.json").write_text(json.dumps(read_json(model / "config.json") | {"d_model": width}))
+
+    def name_the_anchor_model(corpus, source, output, options):
+        raise InputError(f"{options.anchor_model}.")
+
+    monkeypatch.setattr(adapt, "prepare", name_the_anchor_model)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    printed = apgrpo("adapt", tmp_path, tmp_path / "out", "--model", model, status=2)
+    assert f"openai/whisper-{anchor_model}." in printed.err

@@ -112,6 +112,8 @@ def test_the_default_recipe_gives_the_same_weights_without_transcripts(arguments
         (["--ctc_model", "someone/else"], "holds evidence from"),
         (["--reward_funcs", "defualt"], "Unknown reward 'defualt'"),
         (["--reward_settings", '{"default": {"ctc": 1}}'], "no option 'ctc'"),
+        (["--reward_settings", '{"default": {"gamma": 0}}'], "gamma must be above 0"),
+        (["--cpu_threads", "0"], "cpu_threads must be at least 1"),
         (["--reward_weights", "1", "2", "3"], "3 reward_weights for 2"),
         (["--lerning_rate", "1"], "Did you mean `learning_rate`"),
         (["--dataset_name", "nowhere"], "nowhere is not a finished dataset"),

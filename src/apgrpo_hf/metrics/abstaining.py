@@ -60,6 +60,16 @@ def where_wrong(
     return " ".join("".join(parts).split())
 
 
+def missed_words(text: str, reference: str, language: str) -> list[tuple[str, bool]]:
+    """The reference's words as typed, each with whether `text` has it wrong or lacks it."""
+    words = _WORD.findall(reference.strip())
+    said, written = (normalise(without_placeholders(each), language).split() for each in (reference, text))
+    is_missed = np.zeros(len(said), bool)
+    for edit in Levenshtein.opcodes(said, written):
+        is_missed[edit.src_start : edit.src_end] = edit.tag != "equal"
+    return [(word, bool(is_missed[start:end].any())) for word, start, end in _phrases(words, said, language)]
+
+
 def _phrases(words: list[str], written: list[str], language: str) -> list[tuple[str, int, int]]:
     """The words as typed, each with its range in `written`. Those that the normaliser joins stay together."""
     phrases, first, start = [], 0, 0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from apgrpo_hf.dataset.columns import HeardWord
+from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics.anchors import AnchorRule
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.gate import AnchorGate
@@ -19,6 +20,8 @@ class AnchoredReward(ABC):
     def __init__(
         self, context: RewardContext, rule: AnchorRule, gamma: float, durations: str, smoothing: bool
     ) -> None:
+        if not gamma:
+            raise InputError("reward_settings: Soft-DTW's gamma must be above 0.")
         self.rule = rule
         self.coverage = AnchorGate(rule).coverage
         self._context = context

@@ -21,9 +21,7 @@ def check_options(name: str, factory: Callable[..., Any], options: Any) -> None:
             raise InputError(
                 f"The reward {name!r} has no option {option!r}. It has: {', '.join(defaults) or 'none'}."
             )
-        # Elsewhere, gamma is soft-DTW's, and divides.
-        is_zero_divisor = option == "gamma" and value == 0 and name != "meaning"
-        if is_zero_divisor or not _is_valid(option, value, defaults[option]):
+        if not _is_valid(option, value, defaults[option]):
             raise InputError(f"The reward {name!r} cannot take {option}: {value!r}.")
 
 

@@ -98,6 +98,8 @@ class SpeechTrainer(CheckpointingTrainer):
         # The loss is already divided by the tokens of the whole step.
         self.loss_is_scaled_for_ga = True
         self.policy = model
+        if args.needs_reference:
+            model.freeze_reference()
         model.revisits_clips = True
         model.in_lockstep = (
             self.is_deepspeed_enabled and self.accelerator.state.deepspeed_plugin.zero_stage == 3

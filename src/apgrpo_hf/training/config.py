@@ -82,6 +82,11 @@ class SpeechTrainingConfig(TrainingArguments):
     def clips_a_step(self) -> int:
         return self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
 
+    @property
+    def needs_reference(self) -> bool:
+        """Whether training also runs the starting model."""
+        return False
+
     def destination(self) -> Destination:
         if not self.hub_model_id:
             raise InputError("Pushing needs a hub_model_id, such as your-name/adapter.")
@@ -122,7 +127,7 @@ class SpeechSelfTrainingConfig(SpeechSFTConfig):
 @dataclass
 class SpeechPlaceholderConfig(SpeechSFTConfig):
     metric_for_best_model: str | None = "ras"
-    placeholder_for_each: str = field(default="token", metadata={"choices": ["token", "stretch"]})
+    placeholder_for_each: str = field(default="token", metadata={"choices": ["token", "stretch", "word"]})
     transcript_share: float = field(
         default=0.0, metadata={"help": "How often a clip's target is its whole transcript, without gaps."}
     )
@@ -131,6 +136,10 @@ class SpeechPlaceholderConfig(SpeechSFTConfig):
     def __post_init__(self) -> None:
         self._require_at_most(transcript_share=1)
         super().__post_init__()
+
+    @property
+    def needs_reference(self) -> bool:
+        return True
 
 
 @dataclass
@@ -156,6 +165,10 @@ class SpeechRLConfig(SpeechTrainingConfig):
             self._require_positive("kl_target", "beta")
         self._require_at_most(top_p=1, beta=1e6, kl_rate=0.5)
         super().__post_init__()
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.beta > 0
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 from datasets import Dataset
 from peft import LoraConfig
 
-from apgrpo_hf.metrics.abstaining import where_wrong
+from apgrpo_hf.metrics.abstaining import missed_words, where_wrong
 from apgrpo_hf.placeholder import GAP, PLACEHOLDER, with_gaps
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.training.base import Batch
@@ -31,18 +31,28 @@ class SpeechPlaceholderTrainer(SpeechSFTTrainer):
     ) -> None:
         model.add_placeholder()
         super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
-        model.freeze_reference()
 
     def _targets(self, batch: Batch) -> list[str]:
-        targets = super()._targets(batch)
-        draws = (np.random.default_rng(self._seed(row["id"], "target")).random() for row in batch.rows)
-        marked = [index for index, draw in enumerate(draws) if draw >= self.args.transcript_share]
+        targets, share = super()._targets(batch), self.args.transcript_share
+        is_by_word = self.args.placeholder_for_each == "word"
+        draws = [np.random.default_rng(self._seed(row["id"], "target")) for row in batch.rows]
+        marked = [index for index, each in enumerate(draws) if is_by_word or each.random() >= share]
         with whole_weights(self.policy), self.accelerator.autocast(), self.policy.as_reference():
             heard = self.policy.texts(self.policy.greedy([batch.clips[i] for i in marked])) if marked else []
         for index, text in zip(marked, heard, strict=True):
-            targets[index] = self._target(text, targets[index])
+            targets[index] = (
+                self._marked_transcript(text, targets[index], draws[index])
+                if is_by_word
+                else self._target(text, targets[index])
+            )
         self._record("placeholders_a_clip", " ".join(targets).count(PLACEHOLDER) / len(targets))
         return targets
+
+    def _marked_transcript(self, heard: str, reference: str, draws: np.random.Generator) -> str:
+        return "".join(
+            f" {PLACEHOLDER}" if is_missed and draws.random() >= self.args.transcript_share else word
+            for word, is_missed in missed_words(heard, reference, self.policy.language)
+        ).strip()
 
     def _target(self, heard: str, reference: str) -> str:
         policy = self.policy

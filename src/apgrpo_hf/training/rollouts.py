@@ -40,8 +40,6 @@ class RolloutTrainer(SpeechTrainer):
             if args.metric_for_best_model not in BY_TRANSCRIPTS:
                 eval_dataset = without_text(eval_dataset)
         super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
-        if args.beta:
-            model.freeze_reference()
         # With dropout, the scorer would not be the policy that drew the samples.
         model.input_dropout = 0.0
         for module in model.modules():

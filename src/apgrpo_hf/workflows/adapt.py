@@ -19,7 +19,7 @@ from apgrpo_hf.policies.loading import check_model
 from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.evaluate import evaluate
 from apgrpo_hf.workflows.prepare import PrepareOptions, prepare
-from apgrpo_hf.workflows.recipe import load_recipe, read_recipe
+from apgrpo_hf.workflows.recipe import Recipe, load_recipe, read_recipe
 from apgrpo_hf.workflows.train import holds_run, train
 from apgrpo_hf.workflows.training_data import training_splits
 
@@ -88,7 +88,7 @@ def adapt(folder: Path, output: Path, options: AdaptOptions, notes: Sequence[str
     preparation = PrepareOptions(
         seed=options.seed,
         language=options.language,
-        anchor_model=options.anchor_model,
+        anchor_model=options.anchor_model or hardware.anchor_model_for(model),
         ctc_model=options.ctc_model,
         overwrite=True,
         for_training=True,
@@ -146,6 +146,7 @@ def _run_stage(stage: str, start: str, output: Path, plan: Plan, options: AdaptO
     if hardware.has_fast_bfloat16_cpu():
         overrides |= {"dtype": "bfloat16", "bf16": True}
     recipe = load_recipe(_RECIPES[stage], overrides | options.recipe_overrides)
+    assert isinstance(recipe, Recipe)
     is_same_run = holds_run(recipe)
     if not (is_same_run and (folder / RUN_SUMMARY).exists()):
         recipe.run.overwrite_output_dir = not is_same_run

@@ -14,7 +14,8 @@ from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.loading import load_processor
-from apgrpo_hf.workflows.recipe import Recipe, RunArguments
+from apgrpo_hf.workflows.methods import RunArguments
+from apgrpo_hf.workflows.recipe import Recipe
 
 _GIB = 2**30
 # A float32 weight, its gradient and Adam's two moments.
@@ -93,8 +94,8 @@ def _empty_policy(
 def _memory(policy: Policy, args: Any, stage: int, group: int, seconds: float) -> dict[str, float]:
     trained = sum(weight.numel() for weight in policy.parameters() if weight.requires_grad)
     frozen = sum(weight.nbytes for weight in policy.parameters() if not weight.requires_grad)
-    has_reference = getattr(args, "beta", 0) or hasattr(args, "placeholder_for_each")
-    reference = sum(w.nbytes for w in policy.parameters()) if policy.trains_whole and has_reference else 0
+    has_copy = policy.trains_whole and args.needs_reference
+    reference = sum(weight.nbytes for weight in policy.parameters()) if has_copy else 0
     clips, texts = args.per_device_train_batch_size, group * policy.token_limit(seconds)
     width = 2 if args.bf16 or args.fp16 else policy.model.dtype.itemsize
 

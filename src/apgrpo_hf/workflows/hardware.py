@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import psutil
 import torch
 
+from apgrpo_hf import checkpoints
+
 BATCH_SIZE = 8
+_BEST_ANCHOR_MODEL = "openai/whisper-large-v3"
+_WHISPER_SMALL_WIDTH = 768
 
 
 @dataclass(frozen=True)
@@ -18,12 +22,18 @@ class Defaults:
 
 
 def defaults() -> Defaults:
-    """The anchor model is always the larger one: the policy learns what that model hears better."""
     if not torch.cuda.is_available():
         return Defaults("openai/whisper-tiny", "openai/whisper-small", 200)
     if torch.cuda.get_device_properties(0).total_memory >= 22 * 2**30:
-        return Defaults("openai/whisper-small", "openai/whisper-large-v3", 2000)
+        return Defaults("openai/whisper-small", _BEST_ANCHOR_MODEL, 2000)
     return Defaults("openai/whisper-base", "openai/whisper-small", 1000)
+
+
+def anchor_model_for(model: str) -> str:
+    """A larger one, where there is one: the policy learns what its anchor model hears better."""
+    config = checkpoints.read_config(checkpoints.base_model(model))
+    is_below_small = config["model_type"] == "whisper" and config["d_model"] < _WHISPER_SMALL_WIDTH
+    return defaults().anchor_model if is_below_small else _BEST_ANCHOR_MODEL
 
 
 def has_fast_bfloat16_cpu() -> bool:

@@ -13,7 +13,7 @@ from apgrpo_hf.metrics.meaning import Judge
 from apgrpo_hf.outputs import require_unused, write_json
 from apgrpo_hf.training.judge import JudgeConfig, JudgeTrainer
 from apgrpo_hf.workflows import hardware
-from apgrpo_hf.workflows.recipe import JudgeRunArguments
+from apgrpo_hf.workflows.methods import JudgeRunArguments
 
 JUDGE_SUMMARY = "judge.json"
 

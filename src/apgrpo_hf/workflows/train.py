@@ -28,8 +28,8 @@ from apgrpo_hf.training.scoring import RewardSet
 from apgrpo_hf.training.sft import select_transcribed
 from apgrpo_hf.workflows import hardware
 from apgrpo_hf.workflows.dry_run import check_batches, describe_run
-from apgrpo_hf.workflows.judge import train_judge
-from apgrpo_hf.workflows.recipe import METHODS, Recipe, RLRunArguments, RunArguments, SFTRunArguments
+from apgrpo_hf.workflows.methods import METHODS, RLRunArguments, RunArguments, SFTRunArguments
+from apgrpo_hf.workflows.recipe import Recipe
 from apgrpo_hf.workflows.training_data import check_anchors, mixed, training_splits
 
 SETTINGS = "settings.json"
@@ -52,9 +52,6 @@ class _BarOnly(ProgressCallback):
 
 def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     run, args = recipe.run, recipe.training
-    if run.method == "judge":
-        train_judge(run, args)
-        return
     output = Path(args.output_dir)
     dataset = PreparedDataset.open(run.dataset_name)
     is_finished = (output / checkpoints.RUN_SUMMARY).exists()
@@ -70,10 +67,11 @@ def train(recipe: Recipe, *, print_logs: bool = True) -> None:
     options: dict[str, Any] = {}
     if isinstance(run, RLRunArguments):
         options["reward_funcs"] = checked_rewards(run, args, dataset, train_split)
-    elif run.method == "self-training":
-        dataset.evidence()
-    else:
+    elif isinstance(run, SFTRunArguments):
         train_split = mixed(dataset, select_transcribed(train_split), validation, run)
+    else:
+        # Self-training reads the anchor model's transcripts.
+        dataset.evidence()
     check_batches(args, len(train_split))
     family = check_model(run.model_name_or_path, dataset.manifest.language, run.codebook)
     if not (run.use_peft or family.may_train_whole):
@@ -198,7 +196,10 @@ def checked_rewards(run: RLRunArguments, args: Any, dataset: PreparedDataset, cl
     except (ValueError, TypeError) as error:
         raise InputError(f"reward_settings must map rewards to their options: {error}") from error
     if "default" in run.reward_funcs and _is_own_anchor_model(run.model_name_or_path, dataset):
-        logger.info("The model is its own anchor model, so agreeing with that transcript earns nothing.")
+        logger.warning(
+            "The model is its own anchor model, so it may learn nothing: prepare with a better one if you "
+            "can. Agreeing with its own transcript earns it no reward."
+        )
         if isinstance(options := settings.setdefault("default", {}), dict):
             options.setdefault("transcript_weight", 0)
     if "ras" in run.reward_funcs:
@@ -214,7 +215,8 @@ def checked_rewards(run: RLRunArguments, args: Any, dataset: PreparedDataset, cl
 
 
 def _is_own_anchor_model(model: str, dataset: PreparedDataset) -> bool:
-    lineage = {model, checkpoints.base_model(model), checkpoints.origin(model)}
+    base = checkpoints.base_model(model)
+    lineage = {model, base, checkpoints.origin(base)}
     return dataset.evidence().anchor_model in map(checkpoints.portable_name, lineage)
 
 

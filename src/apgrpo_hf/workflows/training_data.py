@@ -10,7 +10,7 @@ from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, held_out_share
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.training.sft import select_transcribed, with_sft_columns
-from apgrpo_hf.workflows.recipe import SFTRunArguments
+from apgrpo_hf.workflows.methods import SFTRunArguments
 
 MIN_ANCHORS = 10
 _FEW_ANCHORED_CLIPS = 0.25
