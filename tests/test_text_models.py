@@ -14,6 +14,7 @@ from datasets import load_dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig
+from peft.tuners.trainable_tokens import TrainableTokensLayer
 from stored import assert_same_evidence, read_json, rows_of
 from test_hub import REPO, hub  # noqa: F401
 from test_policy import CLIPS, SEEDS, gradients
@@ -102,6 +103,28 @@ def plain_log_probs(policy, clips, completions):
             logits = logits.masked_fill(banned, -torch.inf) / completions.temperature
             found[index, sample, : len(text)] = logits.log_softmax(-1)[range(len(text)), text]
     return found
+
+
+@pytest.mark.parametrize("design", tiny_text_models.DESIGNS)
+def test_trained_rows_give_what_peft_gives_without_copying_the_table(design, codebook, tmp_path, monkeypatch):
+    policy = load_policy(tiny_text_models.make_language_model(tmp_path, design), codebook=codebook)
+    policy.add_adapter(LoraConfig(r=2))
+    rows = [weight for name, weight in policy.named_parameters() if "tokens_delta" in name]
+    for weight in rows:
+        weight.data.normal_()
+    ids = torch.tensor([[5, *policy.audio_ids[:3], 7, policy.audio_ids[0]]])
+
+    def logits_and_gradients():
+        logits = policy.model(input_ids=ids).logits
+        return logits, torch.autograd.grad(logits.square().mean(), rows)
+
+    with monkeypatch.context() as patch:
+        patch.delattr(TrainableTokensLayer, "forward_adapters")
+        ours = logits_and_gradients()
+    for module in policy.modules():
+        if isinstance(module, TrainableTokensLayer):
+            module.__class__ = TrainableTokensLayer
+    torch.testing.assert_close(ours, logits_and_gradients())
 
 
 @pytest.mark.parametrize("design", tiny_text_models.DESIGNS)

@@ -13,6 +13,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from apgrpo_hf.checkpoints import ADAPTER_WEIGHTS, MODEL_WEIGHTS
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.policies.token_rows import avoid_table_copies
 
 _TRAINED, _REFERENCE = "default", "reference"
 
@@ -25,6 +26,7 @@ class Trainable(nn.Module):
     def __init__(self, model: Any, processor: Any) -> None:
         super().__init__()
         self.model = model
+        avoid_table_copies(model)
         self.processor = processor
         self.trains_whole = False
         self._reassigned_tokens: list[int] = []
@@ -74,6 +76,7 @@ class Trainable(nn.Module):
             self.model = get_peft_model(self.model, config)
         except ValueError as error:
             raise InputError(f"LoRA cannot be added: {error}") from error
+        avoid_table_copies(self.model)
 
     def _reassign(self, tokens: list[int]) -> None:
         """These tokens now mean something else, so an adapter must train their embeddings too."""
