@@ -41,13 +41,13 @@ CLIPS = {"test": 100, "validation": 40, "train": 320}
 SLURRED_TRAINING_CLIPS, BLUR_SECONDS = 160, 0.055
 ENCODER, LAYER, TOKENS = "facebook/wav2vec2-base-960h", 10, 64
 TEXT_MODEL, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
-AS_LONG_AS_PPO = {"num_train_epochs": 4, "learning_rate": 1e-4}
+PPOS_STEPS_AND_RATE = {"num_train_epochs": 4, "learning_rate": 4e-4}
 # Under its dataset and name: a system's start, its recipe if it is trained, and overrides.
 SYSTEMS = {
     "clear/SFT": (TEXT_MODEL, "smollm2-135m/sft", {}),
     "slurred/SFT on clear speech": ("clear/SFT", None, {}),
     "slurred/PPO": ("clear/SFT", "smollm2-135m/ppo", {}),
-    "slurred/continued SFT": ("clear/SFT", "smollm2-135m/sft", AS_LONG_AS_PPO),
+    "slurred/continued SFT": ("clear/SFT", "smollm2-135m/sft", PPOS_STEPS_AND_RATE),
     "real/untrained": (WHISPER, None, {}),
     "real/gamma 0": (WHISPER, "whisper-tiny/ppo", {"reward_settings": {"meaning": {"gamma": 0}}}),
     "real/gamma 1": (WHISPER, "whisper-tiny/ppo", {}),

@@ -122,6 +122,14 @@ def test_targets_mark_the_starting_models_errors_however_the_policy_has_changed(
         ]
     assert 0.6 < sum(whole) / len(whole) < 0.9
 
+    trainer.args.placeholder_for_each, batch.rows[2]["text"] = "word", "red " * 10
+    marked = []
+    for trainer.state.global_step in range(8):
+        right, _, wrong, _ = trainer._targets(batch)
+        assert right == heard[0] and len(wrong.split()) == 10 and set(wrong.split()) <= {"red", "<ph>"}
+        marked.append(wrong.count("<ph>"))
+    assert 12 < sum(marked) < 28 and max(marked) < 10
+
 
 def test_both_stages_run_whole_and_grpo_needs_the_first(spare_whisper, prepared, tmp_path, capsys):
     def stage(name, start, status=0):

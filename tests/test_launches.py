@@ -146,12 +146,17 @@ def assert_ppo_equals_one_process_and_resumed(hearing_model, prepared, tmp_path)
             torch.testing.assert_close(alone, unbroken, atol=1e-4, rtol=1e-3)
 
 
-def test_prepare_and_evaluate_spread_over_processes(apgrpo, whisper, models, tmp_path):
+def test_prepare_tokenize_and_evaluate_spread_over_processes(apgrpo, whisper, models, codebook, tmp_path):
     folder = tiny.make_folder(tmp_path / "in", 29, transcribed=29)
     for name, run in (("two", lambda *command: launch("ddp", "-m", "apgrpo_hf", *command)), ("one", apgrpo)):
         run("prepare", "folder", folder, tmp_path / name / "data", *models, "--batch-size=6")
+        run("tokenize", codebook, tmp_path / name / "data")
         run("evaluate", whisper, tmp_path / name / "data", tmp_path / name / "result", "--split=train")
     assert_same_evidence(rows_of(tmp_path / "two/data"), rows_of(tmp_path / "one/data"))
+    two, one = (
+        [row["audio_tokens"] for row in rows_of(tmp_path / name / "data").values()] for name in ("two", "one")
+    )
+    assert two == one and all(one)
     two, one = (
         [(row["id"], row["prediction"]) for row in read_lines(tmp_path / name / "result/predictions.jsonl")]
         for name in ("two", "one")

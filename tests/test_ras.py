@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from apgrpo_hf import load_rewards, metrics
 from apgrpo_hf.metrics import count_word_errors, is_looping
-from apgrpo_hf.metrics.abstaining import below_threshold, best_threshold, where_wrong
+from apgrpo_hf.metrics.abstaining import below_threshold, best_threshold, missed_words, where_wrong
 from apgrpo_hf.metrics.ras import count_ras, ras
 
 
@@ -110,6 +110,21 @@ sentences = st.lists(st.sampled_from(["red", "Cup,", "the", "don't", "door."]), 
 def test_no_wrong_word_survives_the_reference(text, reference):
     said = iter(metrics.normalise(reference).split())
     assert all(word in said for word in metrics.normalise(where_wrong(text, reference, "en")).split())
+
+
+@pytest.mark.parametrize(
+    ("text", "reference", "language", "missed"),
+    [
+        ("um open a window", "Open the window, please.", "en", ["the", "please."]),
+        ("i do not have 21", "I don't have twenty one cats", "en", ["cats"]),
+        ("", "red kettle", "en", ["red", "kettle"]),
+        ("我们 go 学", "我们go学校", "zh", ["校"]),
+    ],
+)
+def test_missed_words_are_the_references_own_as_typed(text, reference, language, missed):
+    words = missed_words(text, reference, language)
+    assert "".join(word for word, _ in words) == reference
+    assert [word.strip() for word, is_missed in words if is_missed] == missed
 
 
 def test_a_wrong_stretch_gets_a_placeholder_for_each_token():

@@ -8,7 +8,7 @@ output_dir: runs/{dataset}/ras-small-grpo
 
 reward_funcs: [ras]
 num_generations: 8
-temperature: 0.7
+temperature: 1.0
 top_p: 0.95
 scale_rewards: none
 beta: 0.01
@@ -17,5 +17,5 @@ kl_rate: 0.2
 kl_interval: 5
 
 learning_rate: 1.0e-4
-num_train_epochs: 3
-eval_steps: 0.334
+num_train_epochs: 5
+eval_steps: 0.2

@@ -5,5 +5,5 @@ extends: ras/small-sft
 method: placeholders
 output_dir: runs/{dataset}/ras-small-placeholders
 
-placeholder_for_each: stretch
-transcript_share: 0.6
+placeholder_for_each: word
+transcript_share: 0.7

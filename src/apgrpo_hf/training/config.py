@@ -129,7 +129,7 @@ class SpeechPlaceholderConfig(SpeechSFTConfig):
     metric_for_best_model: str | None = "ras"
     placeholder_for_each: str = field(default="token", metadata={"choices": ["token", "stretch", "word"]})
     transcript_share: float = field(
-        default=0.0, metadata={"help": "How often a clip's target is its whole transcript, without gaps."}
+        default=0.0, metadata={"help": "How often a clip, or with `word` a word, is spelt out, not marked."}
     )
     choosers = ("ras",)
 

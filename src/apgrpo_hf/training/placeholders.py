@@ -40,30 +40,30 @@ class SpeechPlaceholderTrainer(SpeechSFTTrainer):
         with whole_weights(self.policy), self.accelerator.autocast(), self.policy.as_reference():
             heard = self.policy.texts(self.policy.greedy([batch.clips[i] for i in marked])) if marked else []
         for index, text in zip(marked, heard, strict=True):
-            targets[index] = (
-                self._marked_transcript(text, targets[index], draws[index])
-                if is_by_word
-                else self._target(text, targets[index])
-            )
+            wanted = self._wanted(text, targets[index], draws[index])
+            # A loop can ask for more placeholders than the model has room for. The reference is known to fit.
+            targets[index] = next(filter(self._fits, wanted), targets[index])
         self._record("placeholders_a_clip", " ".join(targets).count(PLACEHOLDER) / len(targets))
         return targets
 
-    def _marked_transcript(self, heard: str, reference: str, draws: np.random.Generator) -> str:
-        return "".join(
-            f" {PLACEHOLDER}" if is_missed and draws.random() >= self.args.transcript_share else word
-            for word, is_missed in missed_words(heard, reference, self.policy.language)
-        ).strip()
-
-    def _target(self, heard: str, reference: str) -> str:
-        policy = self.policy
+    def _wanted(self, heard: str, reference: str, draws: np.random.Generator) -> list[str]:
+        """Targets, the preferred one first."""
+        policy, unit = self.policy, self.args.placeholder_for_each
+        if unit == "word":
+            # A draw for each word. With one for the clip, a first gap would tell the model to give up.
+            words = (
+                f" {PLACEHOLDER}" if is_missed and draws.random() >= self.args.transcript_share else word
+                for word, is_missed in missed_words(heard, reference, policy.language)
+            )
+            return ["".join(words).strip()]
         by_token = where_wrong(
             heard, reference, policy.language, lambda text: len(policy.token_ids(text)) - 1
         )
         by_stretch = with_gaps(by_token).replace(GAP, PLACEHOLDER)
-        # A loop can ask for more placeholders than the model has room for. The reference is known to fit.
-        wanted = (by_token, by_stretch) if self.args.placeholder_for_each == "token" else (by_stretch,)
-        fitting = (text for text in wanted if len(policy.token_ids(text)) <= policy.max_completion_tokens)
-        return next(fitting, reference)
+        return [by_token, by_stretch] if unit == "token" else [by_stretch]
+
+    def _fits(self, target: str) -> bool:
+        return len(self.policy.token_ids(target)) <= self.policy.max_completion_tokens
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | self._arguments("placeholder_for_each", "transcript_share")
