@@ -29,6 +29,7 @@ from apgrpo_hf.rewards.meaning import log_accuracy
 from apgrpo_hf.workflows.audio_tokens import fit_codebook, tokenize
 from apgrpo_hf.workflows.evaluate import transcribe_clips
 from apgrpo_hf.workflows.jobs import Transcribe
+from apgrpo_hf.workflows.recipe import read_recipe
 
 SLOTS = (
     ("please", "never", "now"),
@@ -41,7 +42,11 @@ CLIPS = {"test": 100, "validation": 40, "train": 320}
 SLURRED_TRAINING_CLIPS, BLUR_SECONDS = 160, 0.055
 ENCODER, LAYER, TOKENS = "facebook/wav2vec2-base-960h", 10, 64
 TEXT_MODEL, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
-PPOS_STEPS_AND_RATE = {"num_train_epochs": 4, "learning_rate": 4e-4}
+PPO = read_recipe("smollm2-135m/ppo")
+PPOS_STEPS_AND_RATE = {
+    "num_train_epochs": PPO["num_train_epochs"] * PPO["num_ppo_epochs"],
+    "learning_rate": PPO["learning_rate"],
+}
 # Under its dataset and name: a system's start, its recipe if it is trained, and overrides.
 SYSTEMS = {
     "clear/SFT": (TEXT_MODEL, "smollm2-135m/sft", {}),

@@ -38,11 +38,7 @@ def where_wrong(
     """`text` with `length(stretch)` placeholders for each stretch that is wrong or missing."""
     words = _WORD.findall(without_placeholders(text).strip())
     said, written = normalise(reference, language).split(), normalise("".join(words), language).split()
-    is_wrong, missing = np.zeros(len(written), bool), {}
-    for edit in Levenshtein.opcodes(written, said):
-        is_wrong[edit.src_start : edit.src_end] = edit.tag != "equal"
-        if edit.tag == "insert":
-            missing[edit.src_start] = " ".join(said[edit.dest_start : edit.dest_end])
+    is_wrong, missing = _differences(written, said)
 
     def gap(stretch: str) -> str:
         return f" {PLACEHOLDER}" * length(stretch) + " "
@@ -64,10 +60,18 @@ def missed_words(text: str, reference: str, language: str) -> list[tuple[str, bo
     """The reference's words as typed, each with whether `text` has it wrong or lacks it."""
     words = _WORD.findall(reference.strip())
     said, written = (normalise(without_placeholders(each), language).split() for each in (reference, text))
-    is_missed = np.zeros(len(said), bool)
-    for edit in Levenshtein.opcodes(said, written):
-        is_missed[edit.src_start : edit.src_end] = edit.tag != "equal"
+    is_missed, _ = _differences(said, written)
     return [(word, bool(is_missed[start:end].any())) for word, start, end in _phrases(words, said, language)]
+
+
+def _differences(own: list[str], other: list[str]) -> tuple[np.ndarray, dict[int, str]]:
+    """Which of `own`'s words `other` changes or lacks, and what it adds, by the place in `own`."""
+    differs, added = np.zeros(len(own), bool), {}
+    for edit in Levenshtein.opcodes(own, other):
+        differs[edit.src_start : edit.src_end] = edit.tag != "equal"
+        if edit.tag == "insert":
+            added[edit.src_start] = " ".join(other[edit.dest_start : edit.dest_end])
+    return differs, added
 
 
 def _phrases(words: list[str], written: list[str], language: str) -> list[tuple[str, int, int]]:
