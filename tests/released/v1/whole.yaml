@@ -1,0 +1,10 @@
+{
+  "dataset_name": "dataset",
+  "max_steps": 2,
+  "learning_rate": 0.01,
+  "per_device_train_batch_size": 2,
+  "method": "sft",
+  "model_name_or_path": "tiny/whisper",
+  "use_peft": false,
+  "output_dir": "whole"
+}
