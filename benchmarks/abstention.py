@@ -20,13 +20,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from runs import arguments, prepared, trained
 
+from apgrpo_hf.audio.perturbation import parse_snr
+from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.inference.batches import Transcribe, transcribe_clips
 from apgrpo_hf.metrics import paired_interval
 from apgrpo_hf.metrics.abstaining import below_threshold, best_threshold, where_wrong
 from apgrpo_hf.metrics.ras import ALPHA, count_ras
-from apgrpo_hf.outputs import write_json
-from apgrpo_hf.perturbation import parse_snr
-from apgrpo_hf.workflows.evaluate import transcribe_clips
-from apgrpo_hf.workflows.jobs import Transcribe
 
 BASE = "openai/whisper-tiny"
 SNRS = ("clean", "20", "10", "5", "0")
@@ -82,9 +81,9 @@ class Bench:
 
         if name in ("base", "SFT"):
             # Tuned for this very level of noise, which the trained models are never told.
-            words = [each.words for each in self.heard(name, "sjtu-pd", "validation", snr)]
+            words = [each.scored_words for each in self.heard(name, "sjtu-pd", "validation", snr)]
             threshold = best_threshold(words, list(self.data["sjtu-pd"].split("validation")["text"]), "en")
-            texts = [below_threshold(each.words, threshold) for each in heard]
+            texts = [below_threshold(each.scored_words, threshold) for each in heard]
             record(f"{name}, threshold", texts, threshold=threshold)
         if name == "base":
             pairs = zip(heard, references, strict=True)

@@ -17,12 +17,11 @@ from pathlib import Path
 import numpy as np
 from runs import prepared
 
+from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.inference.batches import Transcribe, transcribe_clips
 from apgrpo_hf.metrics import normalise
 from apgrpo_hf.metrics.labelled_pairs import LabelledPair, auc, wer_scores
 from apgrpo_hf.metrics.meaning import DEFAULT_JUDGE, Judge
-from apgrpo_hf.outputs import write_json
-from apgrpo_hf.workflows.evaluate import transcribe_clips
-from apgrpo_hf.workflows.jobs import Transcribe
 
 HERE = Path(__file__).parent
 SNRS, VALIDATION_SPEAKERS = (30, 20, 10), ("367", "533")
@@ -71,12 +70,11 @@ def main():
     pairs = [LabelledPair(said[row["id"]], row["transcript"], row["kept"] == "1") for row in rows]
     references, transcripts, kept = zip(*pairs, strict=True)
     results = json.loads(args.results.read_text()) if args.results.exists() else {}
-    own = results.setdefault(args.split, {"errors": len(pairs), "kept": sum(kept)})
+    own = results[args.split] = results.get(args.split, {}) | {"errors": len(pairs), "kept": sum(kept)}
     for name in ("WER", *args.judges):
-        if name not in own:
-            scores = wer_scores(pairs, "en") if name == "WER" else Judge(name)(references, transcripts)
-            own[name] = with_interval(pairs, scores, np.array([row["id"] for row in rows]))
-            write_json(args.results, results)
+        scores = wer_scores(pairs, "en") if name == "WER" else Judge(name)(references, transcripts)
+        own[name] = with_interval(pairs, scores, np.array([row["id"] for row in rows]))
+        write_json(args.results, results)
     print(json.dumps(own, indent=2))
 
 

@@ -19,7 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("dataset")
     dataset = PreparedDataset.open(parser.parse_args().dataset)
-    alphabet, by_speaker = dataset.evidence().alphabet(), defaultdict(list)
+    speller, by_speaker = dataset.evidence().speller(), defaultdict(list)
     for name in dataset.splits:
         for row in dataset.split(name).select_columns(["speaker", "text", "ppg"]):
             by_speaker[row["speaker"]].append(row)
@@ -27,11 +27,11 @@ def main():
     results = {"recordings": len(recordings), "right_transcripts_refused": 0, "wrong_transcripts_accepted": 0}
     for rows, others in zip(recordings, recordings[1:] + recordings[:1], strict=True):
         texts, ppgs = [row["text"] for row in rows], [row["ppg"] for row in rows]
-        if divided := divide_transcript(" ".join(texts), ppgs.copy, alphabet):
+        if divided := divide_transcript(" ".join(texts), ppgs.copy, speller):
             said, given = said + texts, given + divided
         results["right_transcripts_refused"] += divided is None
         wrong = " ".join(row["text"] for row in others[: len(rows)])
-        results["wrong_transcripts_accepted"] += divide_transcript(wrong, ppgs.copy, alphabet) is not None
+        results["wrong_transcripts_accepted"] += divide_transcript(wrong, ppgs.copy, speller) is not None
     errors = count_word_errors(said, given)
     results |= {
         "pieces": len(said),

@@ -20,16 +20,16 @@ import soundfile
 from runs import arguments, prepared, trained
 
 from apgrpo_hf.audio import SAMPLE_RATE
-from apgrpo_hf.checkpoints import CODEBOOK_SETTINGS
 from apgrpo_hf.demo.speaker import Speaker, slur
+from apgrpo_hf.files.writing import write_json, write_json_lines
+from apgrpo_hf.inference.batches import Transcribe, transcribe_clips
 from apgrpo_hf.metrics import count_word_errors, paired_interval
 from apgrpo_hf.metrics.meaning import Judge
-from apgrpo_hf.outputs import write_json, write_json_lines
+from apgrpo_hf.models.checkpoint import CODEBOOK_SETTINGS
+from apgrpo_hf.planning.recipe import read_recipe
 from apgrpo_hf.rewards.meaning import log_accuracy
-from apgrpo_hf.workflows.audio_tokens import fit_codebook, tokenize
-from apgrpo_hf.workflows.evaluate import transcribe_clips
-from apgrpo_hf.workflows.jobs import Transcribe
-from apgrpo_hf.workflows.recipe import read_recipe
+from apgrpo_hf.workflows.fit_codebook import fit_codebook
+from apgrpo_hf.workflows.tokenize import tokenize
 
 SLOTS = (
     ("please", "never", "now"),

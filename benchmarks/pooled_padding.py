@@ -33,13 +33,13 @@ def main():
     for size in ("tiny", "base", "small"):
         policy = load_policy(f"openai/whisper-{size}")
         whole = policy.greedy(clips)
-        with policy.pooling(STRIDE), torch.no_grad():
+        with policy.using(padding_stride=STRIDE), torch.no_grad():
             shift = (policy(clips, whole).log_probs - whole.log_probs)[whole.mask].abs().mean()
         results[size] = {"mean_shift_of_a_log_probability": round(shift.item(), 3)}
         if size == "tiny":
             policy.add_adapter(LoraConfig(r=16, lora_alpha=32, target_modules="encoder"))
             for stride in (STRIDE, STRIDE, 1):
-                with policy.pooling(stride):
+                with policy.using(padding_stride=stride):
                     results[size][f"seconds_at_stride_{stride}"] = seconds_a_pass(policy, clips, whole)
     print(json.dumps(results, indent=2))
 

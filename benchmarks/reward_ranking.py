@@ -18,11 +18,12 @@ from scipy.stats import spearmanr
 from tqdm import tqdm
 
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
+from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.hub.cards import public_name
 from apgrpo_hf.metrics import count_word_errors, normalise
 from apgrpo_hf.metrics.anchors import AnchorRule
-from apgrpo_hf.outputs import write_json
-from apgrpo_hf.policies.loading import best_device, load_policy
+from apgrpo_hf.policies.loading import load_policy
 from apgrpo_hf.rewards import load_rewards
 
 POLICY, GROUP, TEMPERATURE = "openai/whisper-tiny", 8, 0.8

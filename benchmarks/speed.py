@@ -28,9 +28,9 @@ from apgrpo_hf import SpeechGRPOTrainer, load_policy, load_rewards
 from apgrpo_hf.cli.console import LIBRARY_SETTINGS
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.kernels import soft_dtw
-from apgrpo_hf.training.base import collate
+from apgrpo_hf.planning.recipe import load_recipe
+from apgrpo_hf.training.batches import collate
 from apgrpo_hf.training.scoring import RewardSet
-from apgrpo_hf.workflows.recipe import load_recipe
 
 
 def apart(function, *arguments):

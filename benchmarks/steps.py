@@ -14,8 +14,8 @@ from peft import LoraConfig
 
 from apgrpo_hf import load_policy
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
-from apgrpo_hf.policies.loading import best_device
-from apgrpo_hf.policies.qwen_omni import QwenOmniPolicy
+from apgrpo_hf.hardware.devices import best_device
+from apgrpo_hf.policies.audio_lm.qwen_omni import QwenOmniPolicy
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import tiny_audio_lms

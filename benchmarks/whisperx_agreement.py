@@ -17,8 +17,8 @@ from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.evidence.alignment import align_words
 from apgrpo_hf.evidence.ppg import PosteriorModel
 from apgrpo_hf.evidence.whisperx import VERSION, WhisperXAligner
+from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.metrics.anchors import AnchorRule
-from apgrpo_hf.policies.loading import best_device
 
 TOLERANCE = 0.06
 
@@ -30,14 +30,14 @@ def main():
     args = parser.parse_args()
     dataset = PreparedDataset.open(args.dataset)
     source, rows = dataset.evidence(), dataset.split(args.split)
-    posteriors, alphabet, rule = (
-        PosteriorModel(source.ctc_model, best_device()),
-        source.alphabet(),
+    posteriors, speller, rule = (
+        PosteriorModel(source, best_device()),
+        source.speller(),
         AnchorRule("en"),
     )
 
     def ours(words, samples):
-        return align_words(words, posteriors([samples])[0], len(samples) / 16_000, alphabet)
+        return align_words(words, posteriors([samples])[0], len(samples) / 16_000, speller)
 
     seconds, gaps, is_anchor = {"ours": 0.0, "whisperx": 0.0}, [], []
     with closing(WhisperXAligner(source.ctc_model, source.language)) as whisperx:

@@ -22,15 +22,16 @@ import torch
 from degrading import degraded
 from runs import BFLOAT16, arguments, trained
 
+from apgrpo_hf import prepare
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.dataset.columns import anchor_transcript
 from apgrpo_hf.dataset.manifest import MANIFEST
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
+from apgrpo_hf.evaluation.measuring import EvaluateOptions
+from apgrpo_hf.files.reading import read_json_lines
+from apgrpo_hf.files.writing import write_json, write_json_lines
 from apgrpo_hf.metrics import count_word_errors, paired_interval
-from apgrpo_hf.outputs import write_json, write_json_lines
-from apgrpo_hf.textfiles import read_json_lines
 from apgrpo_hf.workflows.evaluate import evaluate
-from apgrpo_hf.workflows.prepare import PrepareOptions, prepare
 
 POLICY, TEACHER, CTC = "openai/whisper-tiny", "openai/whisper-small", "facebook/wav2vec2-base-960h"
 DEFAULT, SELF_TRAINING = "whisper-tiny/apgrpo", "whisper-tiny/self-training"
@@ -75,8 +76,8 @@ def prepare_condition(condition, source, work):
     """The folders of the dataset to train on, and of the one to test on."""
     name, teacher = ("own", POLICY) if condition == "own" else ("real", TEACHER)
     if not (work / "datasets" / name / MANIFEST).exists():
-        options = PrepareOptions(anchor_model=teacher, ctc_model=CTC, download=not source.exists())
-        prepare("sjtu-pd", source, work / "datasets" / name, options)
+        options = {"anchor_model": teacher, "ctc_model": CTC, "download": not source.exists()}
+        prepare("sjtu-pd", source, work / "datasets" / name, **options)
     if condition == "harder":
         prepare_harder(work)
     return work / "datasets" / condition, work / "datasets" / condition.replace("harder", "harder-test")
@@ -97,8 +98,7 @@ def prepare_harder(work):
                 rows.append({"file_name": f"{clip['id']}.wav", "split": split})
                 rows[-1] |= {key: clip[key] for key in ("text", "speaker")}
         write_json_lines(folder / "metadata.jsonl", rows)
-        options = PrepareOptions(anchor_model=TEACHER, ctc_model=CTC, evidence="train" in splits)
-        prepare("folder", folder, output, options)
+        prepare("folder", folder, output, anchor_model=TEACHER, ctc_model=CTC, evidence="train" in splits)
 
 
 def measure(system, source, work):
@@ -117,7 +117,7 @@ def measure(system, source, work):
     else:
         output = work / "evaluations" / system.key
         with torch.autocast("cpu", enabled=BFLOAT16):
-            evaluate(model, test_data, output, rerank=system.rerank, overwrite=True)
+            evaluate(model, test_data, output, EvaluateOptions(rerank=system.rerank), overwrite=True)
         texts = [row["prediction"] for _, row in read_json_lines(output / "predictions.jsonl")]
         result["test_seconds"] = round(time.monotonic() - began)
     order = np.argsort(list(clips["id"]))

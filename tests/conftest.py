@@ -55,6 +55,39 @@ def ctc(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def parakeet(tmp_path_factory):
+    import tiny_ctc
+
+    return tiny_ctc.make_model(tmp_path_factory.mktemp("parakeet"))
+
+
+@pytest.fixture(scope="session")
+def listener(tmp_path_factory):
+    """A Parakeet that knows `tiny_ctc`'s language of tones."""
+    import tiny_ctc
+
+    return tiny_ctc.make_listener(tmp_path_factory.mktemp("listener"))
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory, listener):
+    """30 transcribed clips in that language, with the listener's evidence."""
+    import tiny_ctc
+
+    from apgrpo_hf import prepare
+
+    root = tmp_path_factory.mktemp("tones")
+    prepare(
+        "folder",
+        tiny_ctc.make_folder(root / "in"),
+        root / "dataset",
+        anchor_model=listener,
+        ctc_model=listener,
+    )
+    return root / "dataset"
+
+
+@pytest.fixture(scope="session")
 def models(whisper, ctc):
     return ["--anchor-model", whisper, "--ctc-model", ctc]
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import one_step
 
 from apgrpo_hf import SpeechGRPOTrainer
-from apgrpo_hf.policies.autoregressive import AutoregressivePolicy
+from apgrpo_hf.planning.recipe import load_recipe
+from apgrpo_hf.policies.autoregressive.policy import AutoregressivePolicy
 from apgrpo_hf.training.selection import Selection
-from apgrpo_hf.workflows.recipe import load_recipe
 from apgrpo_hf.workflows.train import train
 
 

@@ -1,6 +1,7 @@
 """One SGD step of GRPO on 8 clips, and a few of PPO, on however many processes run this."""
 
 import os
+import sys
 
 import torch
 from peft import LoraConfig
@@ -72,3 +73,27 @@ def train_ppo(model, dataset, output, *, whole=False, checkpoint=None):
     )
     splits = data.split("train").take(8), data.split("validation").take(2)
     SpeechPPOTrainer(policy, Vowels(), args, *splits).train(checkpoint)
+
+
+def train_ctc(model, dataset, output, checkpoint=None):
+    args = SpeechGRPOConfig(
+        output_dir=str(output),
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=4 // int(os.environ.get("WORLD_SIZE", "1")),
+        max_steps=3,
+        optim="sgd",
+        learning_rate=LEARNING_RATE,
+        max_grad_norm=0,
+        save_total_limit=None,
+        activation_checkpointing=True,
+        use_cpu=True,
+    )
+    data = PreparedDataset.open(dataset)
+    splits = data.split("train").take(8), data.split("validation").take(3)
+    SpeechGRPOTrainer(model, Vowels(), args, *splits).train(checkpoint)
+
+
+if __name__ == "__main__":
+    model, dataset, root = sys.argv[1:]
+    train_ctc(model, dataset, f"{root}/unbroken")
+    train_ctc(model, dataset, f"{root}/resumed", f"{root}/unbroken/checkpoint-1")

@@ -27,9 +27,9 @@ from apgrpo_hf import (
     train,
 )
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
+from apgrpo_hf.evidence.jobs import HearWords
 from apgrpo_hf.policies.sampling import nucleus
-from apgrpo_hf.training.base import collate
-from apgrpo_hf.workflows.jobs import HearWords
+from apgrpo_hf.training.batches import collate
 
 TEXT = "a <ph> <ph> b"
 
@@ -86,7 +86,7 @@ def test_the_report_shows_gaps_and_an_anchor_model_leaves_none(
     assert metrics["gaps"] and "RAS went from" in printed.out and metrics["base_model"] == spare_whisper
     assert re.search(r"<dd>.*<mark>\[…\]</mark>", page) and "&lt;ph" not in page
     (words,) = HearWords(str(taught), "en")([(taught / "clip.wav").read_bytes()])
-    assert words and not any("<ph>" in word.text for word in words)
+    assert words and not any("<ph>" in word for word, _ in words)
 
 
 def test_an_adapter_keeps_what_it_learnt_when_it_gains_a_placeholder(spare_whisper):

@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import sound
 
-from apgrpo_hf import audio
-from apgrpo_hf.pauses import cut_at_pauses
+from apgrpo_hf.audio import decoding
+from apgrpo_hf.audio.pauses import cut_at_pauses
 
 
 def read(path):
-    return np.concatenate(list(audio.stream(path)))
+    return np.concatenate(list(decoding.stream(path)))
 
 
-@pytest.mark.parametrize("suffix", audio.SUFFIXES)
+@pytest.mark.parametrize("suffix", decoding.SUFFIXES)
 @pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (44100, 2)])
 def test_formats_rates_and_channels(tmp_path, suffix, rate, channels):
     tone = 0.3 * np.sin(2 * np.pi * 440 * np.arange(12 * rate) / rate)
@@ -24,12 +24,12 @@ def test_formats_rates_and_channels(tmp_path, suffix, rate, channels):
     assert np.abs(samples - expected)[800:-800].max() < 0.08
 
 
-@pytest.mark.parametrize("suffix", audio.SUFFIXES)
+@pytest.mark.parametrize("suffix", decoding.SUFFIXES)
 def test_truncation_is_seen(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     soundfile.write(path, sound(0, 5), 16_000)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
-    with pytest.raises(audio.BadAudio, match="truncated"):
+    with pytest.raises(decoding.BadAudio, match="truncated"):
         read(path)
 
 
@@ -52,7 +52,7 @@ def test_an_mp3_without_a_length_header_is_read_whole(tmp_path, noise_first):
 
 def test_loud_float_audio_is_scaled_not_clipped():
     loud = sound(0) * 100
-    assert audio.from_bytes(audio.to_flac(loud)) == pytest.approx(loud / np.abs(loud).max(), abs=1e-4)
+    assert decoding.from_bytes(decoding.to_flac(loud)) == pytest.approx(loud / np.abs(loud).max(), abs=1e-4)
 
 
 @given(st.floats(0.1, 200), st.integers(1, 20))

@@ -13,7 +13,7 @@ from stored import read_json, read_lines
 from transformers import WhisperForConditionalGeneration
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.evaluation.subtitles import FORMATS, Segment, speech_times
+from apgrpo_hf.inference.subtitles import FORMATS, Segment, speech_times
 from apgrpo_hf.metrics import normalise
 from apgrpo_hf.workflows import adapt
 
@@ -156,10 +156,10 @@ def test_adapt_takes_its_anchors_from_a_larger_model(
     model = shutil.copytree(whisper, tmp_path / "model")
     (model / "config.json").write_text(json.dumps(read_json(model / "config.json") | {"d_model": width}))
 
-    def name_the_anchor_model(corpus, source, output, options):
-        raise InputError(f"{options.anchor_model}.")
+    def name_the_anchor_model(corpus, source, output, options, overwrite):
+        raise InputError(f"{options.anchor_models[0]}.")
 
-    monkeypatch.setattr(adapt, "prepare", name_the_anchor_model)
+    monkeypatch.setattr(adapt, "write_dataset", name_the_anchor_model)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     printed = apgrpo("adapt", tmp_path, tmp_path / "out", "--model", model, status=2)
     assert f"openai/whisper-{anchor_model}." in printed.err

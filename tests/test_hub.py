@@ -17,7 +17,13 @@ from apgrpo_hf import train
 from apgrpo_hf.cli import main
 
 BASE, REPO = "acme/tiny-whisper", "ann/adapter"
-SENT = {"README.md", "adapter_config.json", "adapter_model.safetensors", "run.json"}
+SENT = {
+    "README.md",
+    "adapter_config.json",
+    "adapter_model.safetensors",
+    "preprocessor_config.json",
+    "run.json",
+}
 
 
 @pytest.fixture
@@ -107,6 +113,9 @@ def test_export_gives_a_plain_checkpoint(apgrpo, run, recording, tmp_path):
         soundfile.read(recording, dtype="float32")[0], generate_kwargs={"num_beams": 1, "max_new_tokens": 40}
     )
     assert result["text"].strip().startswith(text.strip())
+    direct = pipeline("automatic-speech-recognition", str(run))
+    options = {"num_beams": 1, "max_new_tokens": 40, "language": "en"}
+    assert direct(soundfile.read(recording, dtype="float32")[0], generate_kwargs=options) == result
     assert "not empty" in apgrpo("export", run, tmp_path / "plain", status=2).err
 
 

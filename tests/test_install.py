@@ -23,7 +23,7 @@ def test_a_built_wheel_runs_adapt_outside_the_checkout(whisper, models, tmp_path
 
     python("-m", "build", "--outdir", "dist", CHECKOUT)
     python("-m", "pip", "install", "--no-deps", "--target", "site", *tmp_path.glob("dist/*.whl"))
-    recipes = python("-c", "from apgrpo_hf.resources import *; print(shipped_folder('recipes'))")
+    recipes = python("-c", "from apgrpo_hf.files.shipped import *; print(shipped_folder('recipes'))")
     assert Path(recipes.decode().strip()).is_relative_to(tmp_path)
     script = "import evaluate, apgrpo_hf as a; [evaluate.load(a.metrics.path(n)) for n in a.metrics.NAMES]"
     python("-c", f"import os; os.environ['HF_HUB_OFFLINE'] = '1'; {script}")

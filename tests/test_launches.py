@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 from stored import assert_same_evidence, read_json, read_lines, rows_of
 
 from apgrpo_hf.dataset.reading import waveform
-from apgrpo_hf.resources import shipped_folder
+from apgrpo_hf.files.shipped import shipped_folder
 
 CONFIGS = shipped_folder("recipes") / "accelerate_configs"
 JOBS = Path(__file__).with_name("launched_jobs.py")
@@ -132,6 +132,21 @@ def test_two_processes_take_the_plain_step_and_resume_after_sigkill(
     )
     assert not any(torch.equal(start[name].float(), end[name].float()) for name in start)
     assert_ppo_equals_one_process_and_resumed(hearing_model, prepared, tmp_path)
+
+
+@pytest.mark.parametrize("config", ["zero2", "zero3"])
+def test_a_ctc_model_on_two_processes_takes_the_steps_of_one_and_resumes(
+    config, parakeet, prepared, tmp_path
+):
+    assert launch(config, one_step.__file__, parakeet, prepared, tmp_path) == 0
+    one_step.train_ctc(parakeet, prepared, tmp_path / "alone")
+    unbroken, resumed, alone = (
+        load_file(tmp_path / run / "checkpoint-3/adapter_model.safetensors")
+        for run in ("unbroken", "resumed", "alone")
+    )
+    assert all(weight.any() for weight in alone.values())
+    torch.testing.assert_close(resumed, unbroken)
+    torch.testing.assert_close(alone, unbroken, atol=1e-4, rtol=1e-3)
 
 
 def assert_ppo_equals_one_process_and_resumed(hearing_model, prepared, tmp_path):

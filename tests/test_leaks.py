@@ -9,7 +9,7 @@ from stored import read_json, rows_of
 from apgrpo_hf import train
 from apgrpo_hf.corpora.pseudo_sentences import _trim
 from apgrpo_hf.dataset.reading import PreparedDataset
-from apgrpo_hf.workflows.training_data import training_splits
+from apgrpo_hf.planning.training_data import training_splits
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics.labelled_pairs import read_labelled_pairs
 from apgrpo_hf.metrics.meaning import Judge
+from apgrpo_hf.planning.recipe import load_recipe
+from apgrpo_hf.planning.training_data import mixed, training_splits
 from apgrpo_hf.rewards.meaning import log_accuracy
-from apgrpo_hf.workflows.recipe import load_recipe
-from apgrpo_hf.workflows.training_data import mixed, training_splits
 
 
 def test_the_score_is_entailment_both_ways_whatever_the_batch(judge):
@@ -40,7 +40,7 @@ def test_what_cannot_be_judged_is_refused(judge, whisper):
         Judge(judge)([long], [f"{long} red"])
     with pytest.raises(InputError, match="only English"):
         Judge(language="de")
-    with pytest.raises(InputError, match="judge"):
+    with pytest.raises(InputError, match="Cannot load the weights"):
         Judge(whisper)
 
 
@@ -119,9 +119,11 @@ def test_input_dropout_acts_only_in_training(backbone, prepared, tmp_path):
     policy, clips = load_policy(backbone), PreparedDataset.open(prepared).split("test")
     given = [tiny.sound(0)], policy.completions_of(["red"])
     before = policy(*given).log_probs
-    SpeechSFTTrainer(policy, SpeechSFTConfig(output_dir=str(tmp_path), input_dropout=0.3), clips, clips)
-    torch.testing.assert_close(policy.eval()(*given).log_probs, before)
-    assert not torch.allclose(policy.train()(*given).log_probs, before, atol=1e-3)
+    args = SpeechSFTConfig(output_dir=str(tmp_path), input_dropout=0.3)
+    with SpeechSFTTrainer(policy, args, clips, clips)._training_conditions():
+        torch.testing.assert_close(policy.eval()(*given).log_probs, before)
+        assert not torch.allclose(policy.train()(*given).log_probs, before, atol=1e-3)
+    torch.testing.assert_close(policy(*given).log_probs, before)
 
 
 def test_typical_speech_and_meaning_stand_beside_the_headline(

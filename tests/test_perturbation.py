@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import sound
 
-from apgrpo_hf.perturbation import add_white_noise, augment
+from apgrpo_hf.audio.perturbation import add_white_noise, augment
 
 
 @given(st.integers(0, 2**56), st.floats(0.1, 2))

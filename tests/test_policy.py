@@ -6,15 +6,16 @@ from tiny import sound
 
 from apgrpo_hf import load_policy
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.policies.attention import attend
+from apgrpo_hf.policies.base import Usage
 from apgrpo_hf.policies.sampling import draw_tokens
+from apgrpo_hf.policies.whisper.attention import attend
 
 CLIPS, SEEDS = [sound(0, 0.5), sound(1, 3), sound(2, 1)], [5, 6, 7]
 
 
 def adapted(name, targets="all", dtype=None):
     policy = load_policy(name, dtype=dtype)
-    policy.revisits_clips = True
+    policy.usage = Usage(revisits_clips=True)
     torch.manual_seed(0)
     policy.add_adapter(LoraConfig(r=2, lora_alpha=1, target_modules=targets, init_lora_weights=False))
     return policy
@@ -161,7 +162,7 @@ def test_pooled_padding_is_exact_where_the_padding_frames_are_alike(whisper, che
     expected = gradients(policy, policy(clips, completions).log_probs)
     if checkpointing:
         policy.activation_checkpointing_enable()
-    with policy.pooling(12):
+    with policy.using(padding_stride=12):
         assert [len(encoding) for encoding in policy._encode(clips)] == [79, 189, 101, 200]
         log_probs = policy(clips, completions).log_probs
         assert policy.texts(policy.sample(clips, 3, 0.5, [*SEEDS, 8])) == policy.texts(completions)
@@ -171,7 +172,7 @@ def test_pooled_padding_is_exact_where_the_padding_frames_are_alike(whisper, che
 
 def test_a_pooled_encoding_is_never_taken_for_a_whole_one(whisper):
     policy = adapted(whisper, "decoder")
-    with policy.pooling(12):
+    with policy.using(padding_stride=12):
         policy.greedy(CLIPS)
     torch.testing.assert_close(
         policy.greedy(CLIPS).log_probs, adapted(whisper, "decoder").greedy(CLIPS).log_probs

@@ -12,7 +12,7 @@ from test_training import Kill, share_of_e
 from apgrpo_hf import SpeechPPOConfig, SpeechPPOTrainer, load_policy
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.training import objective
-from apgrpo_hf.training.base import collate
+from apgrpo_hf.training.batches import collate
 
 
 @pytest.fixture
@@ -82,6 +82,7 @@ def test_advantages_and_losses_match_a_token_by_token_account(ppo, whisper, grou
             [row[:n].tolist() for row, n in zip(each, lengths, strict=True)] for each in (log_probs, values)
         )
 
+    torch.manual_seed(42)
     drift()
     (inputs,) = trainer._make_inputs([batch])
     sampled = inputs["completions"]

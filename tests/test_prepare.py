@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import datasets
@@ -19,8 +20,9 @@ from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence import whisperx
 from apgrpo_hf.evidence.ppg import PosteriorModel
+from apgrpo_hf.evidence.source import describe_source
+from apgrpo_hf.preparation.anchor_report import count_anchors
 from apgrpo_hf.spelling.inventory import MAX_COLUMNS
-from apgrpo_hf.workflows.anchor_report import count_anchors
 
 
 @pytest.fixture
@@ -182,18 +184,18 @@ def test_uncovered_languages_are_refused(apgrpo, tmp_path, folder, models, no_we
     )
 
 
-def test_models_of_the_wrong_kind_are_refused(apgrpo, tmp_path, folder, whisper, ctc, no_weights):
+def test_models_of_the_wrong_kind_are_refused(apgrpo, tmp_path, folder, whisper, ctc, judge, no_weights):
     command = ["prepare", "folder", folder, tmp_path / "out"]
     assert "not a CTC" in apgrpo(*command, "--anchor-model", whisper, "--ctc-model", whisper, status=2).err
-    assert "supported families" in apgrpo(*command, "--anchor-model", ctc, "--ctc-model", ctc, status=2).err
+    assert "supported families" in apgrpo(*command, "--anchor-model", judge, "--ctc-model", ctc, status=2).err
 
 
-def test_a_checkpoint_without_a_ctc_head_is_refused(tmp_path):
+def test_a_checkpoint_without_a_ctc_head_is_refused(whisper, tmp_path):
     name = tiny.make_ctc(tmp_path)
     Wav2Vec2Model.from_pretrained(name).save_pretrained(tmp_path / "bare")
     shutil.copy(tmp_path / "bare/model.safetensors", tmp_path)
     with pytest.raises(InputError, match="lacks the weights lm_head"):
-        PosteriorModel(name, "cpu")
+        PosteriorModel(describe_source([whisper], name, "en"), "cpu")
 
 
 def test_a_newer_format_is_refused(prepared, tmp_path):
@@ -214,7 +216,7 @@ def test_another_protocol_or_anchor_model_reuses_what_it_can(
     assert "Reusing the evidence of 6" in apgrpo("prepare", "folder", folder, tmp_path / "b", *held_out).err
     assert_same_evidence(rows_of(tmp_path / "a"), rows_of(tmp_path / "b"))
     other = ["--anchor-model", tiny.make_whisper(tmp_path / "whisper", seed=1), "--reuse", tmp_path / "a"]
-    apgrpo("prepare", "folder", folder, tmp_path / "far/c", *models, *other)
+    apgrpo("prepare", "folder", folder, tmp_path / "far/c", *models[2:], *other)
     assert len(clips_heard) == 6
     assert rows_of(tmp_path / "far/c")["clip00"]["anchors"] != rows_of(tmp_path / "a")["clip00"]["anchors"]
 
@@ -225,7 +227,7 @@ def test_a_multilingual_model_is_stored_as_the_languages_phones(apgrpo, tmp_path
     apgrpo("prepare", "folder", folder, tmp_path / "out", "--anchor-model", whisper, "--ctc-model", ctc)
     source, row = PreparedDataset.open(tmp_path / "out").evidence(), rows_of(tmp_path / "out")["clip00"]
     assert {"ɑːɹ", "ɡ", "tʃ"} <= set(source.units) and not {"ʁ", "a1", "<unk>"} & set(source.units)
-    (whole,) = PosteriorModel(ctc, "cpu")([waveform(row)])
+    (whole,) = PosteriorModel(replace(source, columns=None), "cpu")([waveform(row)])
     assert np.exp(row["ppg"]).sum(axis=1) == pytest.approx(1, abs=0.01)
     assert row["ppg"][:, 0] == pytest.approx(whole[:, 0], abs=0.02)
     p, b = (source.units.index(phone) for phone in "pb")

@@ -107,9 +107,14 @@ sentences = st.lists(st.sampled_from(["red", "Cup,", "the", "don't", "door."]), 
 
 
 @given(sentences, sentences)
-def test_no_wrong_word_survives_the_reference(text, reference):
-    said = iter(metrics.normalise(reference).split())
-    assert all(word in said for word in metrics.normalise(where_wrong(text, reference, "en")).split())
+def test_no_wrong_word_survives_the_reference_and_no_right_one_goes(text, reference):
+    marked, said = where_wrong(text, reference, "en"), iter(metrics.normalise(reference).split())
+    kept = metrics.normalise(marked.replace("<ph>", " ")).split()
+    assert all(word in said for word in kept)
+    words = metrics.normalise(text).split()
+    errors = metrics.count_word_errors([reference], [text]).errors[0]
+    # An error can take with it the other half of "don't".
+    assert len(kept) >= len(words) - 2 * errors and ("<ph>" in marked) == (errors > 0)
 
 
 @pytest.mark.parametrize(

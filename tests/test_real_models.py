@@ -9,11 +9,12 @@ import torch
 
 from apgrpo_hf import audio, load_policy
 from apgrpo_hf.demo.speaker import Speaker
-from apgrpo_hf.evaluation.predicting import Prediction
-from apgrpo_hf.evaluation.reranking import Reranker
 from apgrpo_hf.evidence.source import LETTER_MODEL, describe_source
+from apgrpo_hf.inference.predicting import Prediction
+from apgrpo_hf.inference.reranking import Reranker
 from apgrpo_hf.metrics import count_word_errors
-from apgrpo_hf.policies.base import Word
+from apgrpo_hf.policies.completions import Word
+from apgrpo_hf.workflows import demo
 
 pytestmark = pytest.mark.network
 MODEL = "openai/whisper-tiny"
@@ -54,7 +55,7 @@ def test_a_long_recording_is_transcribed_to_its_end(apgrpo, speech, tmp_path):
 
 
 def test_reranking_takes_the_candidate_that_was_said(speech):
-    reranker = Reranker(load_policy(MODEL), describe_source(MODEL, LETTER_MODEL, "en"))
+    reranker = Reranker(load_policy(MODEL), describe_source([MODEL], LETTER_MODEL, "en"))
     texts = [SENTENCES[0].replace("window", "door"), SENTENCES[0], SENTENCES[0].replace("kitchen ", "")]
     candidates = [Prediction(text, False, [Word(word, 0.5) for word in text.split()]) for text in texts]
     assert reranker._choose(candidates, *reranker._posteriors(speech[:1]), len(speech[0])) == candidates[1]
@@ -71,3 +72,13 @@ def test_real_evidence_prefers_what_was_said(apgrpo, speech, tmp_path):
     )
     assert right["reward"] > near["reward"] > wrong["reward"]
     assert (right["missed_anchors"], near["missed_anchors"]) == ([], ["window"])
+
+
+def test_the_demo_runs_and_says_that_it_is_synthetic(apgrpo, tmp_path, monkeypatch):
+    monkeypatch.setattr("apgrpo_hf.demo.speaker.CLIPS", {"train": 8, "validation": 2, "test": 2})
+    monkeypatch.setitem(demo._RECIPE, "max_steps", 1)
+    monkeypatch.setitem(demo._MODELS, "anchor_model", MODEL)
+    printed = apgrpo("demo", tmp_path / "demo").out
+    assert "synthetic speech" in printed and "WER went from" in printed
+    assert json.loads((tmp_path / "demo/metrics.json").read_text())["clips_with_reference"] == 2
+    assert "not empty" in apgrpo("demo", tmp_path / "demo", status=2).err

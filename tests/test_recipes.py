@@ -10,12 +10,9 @@ import torch
 from safetensors.torch import load_file
 
 from apgrpo_hf import SpeechGRPOTrainer, train
-from apgrpo_hf.dataset.columns import HeardWord
-from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.workflows import hardware
-from apgrpo_hf.workflows.recipe import load_recipe
-from apgrpo_hf.workflows.train import checked_rewards
+from apgrpo_hf.hardware import devices
+from apgrpo_hf.planning.recipe import load_recipe
 
 
 @pytest.fixture
@@ -181,18 +178,6 @@ def test_a_launch_on_a_cpu_uses_every_core(monkeypatch):
         "LOCAL_WORLD_SIZE": "2",
     }.items():
         monkeypatch.setenv(name, value)
-    hardware.set_training_threads(None)
-    hardware.set_training_threads(1)
+    devices.set_training_threads(None)
+    devices.set_training_threads(1)
     assert chosen == [4, 1]
-
-
-@pytest.mark.parametrize("is_own", [True, False])
-def test_agreeing_with_its_own_transcript_earns_a_model_nothing(is_own, whisper, spare_whisper, prepared):
-    keys = {"model_name_or_path": whisper if is_own else spare_whisper, "dataset_name": str(prepared)}
-    recipe, data = load_recipe("whisper-tiny/apgrpo", keys), PreparedDataset.open(prepared)
-    reward, _ = checked_rewards(recipe.run, recipe.training, data, data.split("train"))
-    row = data.split("train")[0] | {
-        "anchors": [HeardWord(word="red", start=0, end=0.5, asr_confidence=1, ctc_confidence=1)]
-    }
-    (parts,) = reward.parts(["kettle"], **{name: [value] for name, value in row.items()})
-    assert parts["anchor_transcript"] == (0 if is_own else -6)

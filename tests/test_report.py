@@ -7,11 +7,16 @@ from stored import read_json
 
 from apgrpo_hf.evaluation.comparison import Comparison
 from apgrpo_hf.evaluation.figures import word_diff
-from apgrpo_hf.evaluation.report import write_results
-from apgrpo_hf.markdown import as_text
+from apgrpo_hf.evaluation.report import EVALUATION, write_results
+from apgrpo_hf.files.outputs import OutputFolder
+from apgrpo_hf.text.markdown import as_text
 
 HOSTILE = "<script>x</script> {{ 7 * 191 }} | [a](http://b.example) **c** <img src=d> `e` &amp;"
 DATA = {"corpus": "torgo", "protocol": "p", "split": "test", "language": "en", "snr": None, "alpha": 0.5}
+
+
+def written(shown, folder, *notes, **options):
+    return write_results(shown, OutputFolder(folder, EVALUATION), *notes, **options)
 
 
 def comparison(texts, names=("new", "old", "big"), method="SFT", data=DATA, **columns):
@@ -50,7 +55,7 @@ class Page(HTMLParser):
 
 def test_findings_follow_the_figures(tmp_path):
     texts = [("open the red door", "open the bed door", "open a bed door", "open the red door")] * 6
-    summary = "\n".join(write_results(comparison([*texts, (None, "a", "b", "c")]), tmp_path))
+    summary = "\n".join(written(comparison([*texts, (None, "a", "b", "c")]), tmp_path))
     assert "6 of 7 test clips (24 words)" in summary and "It beats this model" in summary
     assert "WER went from 0.500 to 0.250: better (change -0.250, 95% interval -0.250 to -0.250)" in summary
     metrics = read_json(tmp_path / "metrics.json")
@@ -59,7 +64,7 @@ def test_findings_follow_the_figures(tmp_path):
 
 def test_one_lucky_clip_is_within_chance(tmp_path):
     texts = [("red", "red", "no " * 30), *[("red", "red", "red")] * 7]
-    assert "better, but within chance" in write_results(comparison(texts), tmp_path)[1]
+    assert "better, but within chance" in written(comparison(texts), tmp_path)[1]
 
 
 def test_controls_are_never_in_the_headline():
@@ -74,7 +79,7 @@ def test_the_page_shows_helped_and_harmed_clips_and_text_stays_text(tmp_path):
     anchors = [{"word": "kettle", "start": 0.5, "end": 1.0, "asr_confidence": 1, "ctc_confidence": 1}]
     texts = [(f"red {HOSTILE}", "red", "blue", HOSTILE), ("the kettle", HOSTILE, "the kettle", "kettle")]
     shown = comparison(texts, [HOSTILE] * 3, id=HOSTILE, speaker=HOSTILE, severity=HOSTILE, anchors=anchors)
-    write_results(shown, tmp_path, [HOSTILE])
+    written(shown, tmp_path, [HOSTILE])
     html = (tmp_path / "report.html").read_text()
     page = Page(html)
     assert not page.tags & {"script", "img", "a", "audio"} and not page.sources
@@ -87,7 +92,7 @@ def test_the_page_shows_helped_and_harmed_clips_and_text_stays_text(tmp_path):
     )
     assert '<g class="lost"><rect x="25.0%" y="18" width="25.0%"' in html
 
-    write_results(shown, tmp_path, flac_of=lambda clip_id: b"sound")
+    written(shown, tmp_path, flac_of=lambda clip_id: b"sound")
     assert Page((tmp_path / "report.html").read_text()).sources == ["data:audio/flac;base64,c291bmQ="] * 2
 
 
@@ -111,7 +116,7 @@ def test_compare_has_a_row_a_method_and_columns_a_corpus(apgrpo, tmp_path):
         "c": ("SFT", "chat", "red door"),
     }
     for name, (method, corpus, text) in runs.items():
-        write_results(
+        written(
             comparison([("red door", text, "no cup")], (name, "=base"), method, DATA | {"corpus": corpus}),
             tmp_path / name,
         )

@@ -43,7 +43,7 @@ class Clip:
     def __init__(self, prepared, units):
         delimiter = units.index("|") if "|" in units else None
         source = EvidenceSource("a", "1", "c", "2", "en", units, 0, delimiter, units is tiny.PHONES)
-        self.alphabet = source.alphabet()
+        self.alphabet = source.speller()
         ppg = tiny.clear_ppg(self.alphabet, TRUTH.split())
         words = [(word, 0.9 if word in CLEAR else 0.5) for word in TRUTH.split()]
         duration = len(ppg) / 50
@@ -120,7 +120,10 @@ def test_confusion_follows_place_and_ignores_unused_units(clip):
 def test_durations_follow_each_speaker(clip):
     unit, frames = clip.alphabet.sounds["m"], np.eye(len(clip.alphabet.units))
     quick, slow = (frames[([unit] + [0] * blanks) * 60] for blanks in (1, 7))
-    durations = Durations.fit(clip.alphabet, [("ann", quick, len(quick) / 50), ("bo", slow, len(slow) / 50)])
+    durations = Durations.fit(
+        clip.alphabet,
+        [(name, clip.alphabet.hear(ppg, len(ppg) / 50)) for name, ppg in (("ann", quick), ("bo", slow))],
+    )
     assert [durations.of(name)[unit] for name in ("ann", "bo", "new")] == pytest.approx([0.04, 0.16, 0.1])
     assert durations.of("bo")[clip.alphabet.sounds["p"]] == pytest.approx(0.16)
 
@@ -169,7 +172,7 @@ def test_published_reward_worked_out_by_hand(clip):
 def test_with_durations_both_sides_of_a_span_last_as_long_as_the_speech(clip):
     (reward,) = load_rewards(["published"], clip.dataset)
     row, sounds = clip.row, reward._sounds
-    evidence = ClipEvidence(row["anchors"], row["ppg"], row["duration"], "ann", reward.rule, sounds)
+    evidence = ClipEvidence([row["anchors"]], row["ppg"], row["duration"], "ann", reward.rule, sounds)
     frames, steps = cut_into_spans(TRUTH, evidence, reward.rule, sounds).spans[1].costs.shape
     units = len(clip.alphabet.spell("bring") + clip.alphabet.spell("the"))
     assert frames >= 3 * units and steps == pytest.approx(frames, rel=0.2)

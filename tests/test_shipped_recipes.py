@@ -3,17 +3,19 @@
 import re
 
 import pytest
+import torch
 import trees
 from stored import read_json
 
 from apgrpo_hf import load_policy, load_rewards, train
 from apgrpo_hf.cli import main
-from apgrpo_hf.resources import shipped_folder
-from apgrpo_hf.workflows.recipe import load_recipe, parse_overrides, read_recipe, shipped_recipes
+from apgrpo_hf.files.shipped import shipped_folder
+from apgrpo_hf.planning.recipe import load_recipe, parse_overrides, read_recipe, shipped_recipes
+from apgrpo_hf.training.base import SpeechTrainer
 from apgrpo_hf.workflows.train import train as run_recipe
 
 STAND_INS = {"whisper-tiny": "whisper", "whisper-large-v3": "whisper", "audio-flamingo-3": "flamingo"}
-STAND_INS |= {"gemma-2b": "hearing_model", "smollm2-135m": "hearing_model"}
+STAND_INS |= {"parakeet": "parakeet", "gemma-2b": "hearing_model", "smollm2-135m": "hearing_model"}
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +38,20 @@ def bert(judge):
     return {"bertscore": {"model": judge, "layer": 1}}
 
 
+def trained(trainer):
+    return torch.cat(
+        [weight.detach().flatten() for weight in trainer.policy.model.parameters() if weight.requires_grad]
+    )
+
+
 @pytest.mark.parametrize("name", [name for name in shipped_recipes() if name != "judge/train"])
 def test_the_command_in_a_recipes_first_line_takes_a_step(
     name, request, prepared, words, bert, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("apgrpo_hf.policies.autoregressive.AutoregressivePolicy.token_limit", lambda *_: 5)
+    monkeypatch.setattr(
+        "apgrpo_hf.policies.autoregressive.policy.AutoregressivePolicy.token_limit", lambda *_: 5
+    )
     command = re.match(
         r"# accelerate launch (?:--config_file recipes/(\S+) )?-m apgrpo_hf.train (.*)",
         shipped_recipes()[name].read_text(),
@@ -54,6 +64,8 @@ def test_the_command_in_a_recipes_first_line_takes_a_step(
         "dataset_name": str(words if {"corpora/torgo", "corpora/uaspeech"} & set(names) else prepared),
         "output_dir": "run",
         "max_steps": 1,
+        # The first step of a warm-up has a rate of 0.
+        "warmup_steps": 0,
     } | ({"reward_settings": bert} if "bertscore" in name else {})
     if "ras" in name:
         policy = load_policy(request.getfixturevalue("spare_whisper"))
@@ -71,7 +83,20 @@ def test_the_command_in_a_recipes_first_line_takes_a_step(
         overrides["reward_settings"] = {"meaning": options | {"judge": request.getfixturevalue("judge")}}
     recipe = load_recipe(names, overrides)
     assert recipe.training.report_to == [] and not recipe.training.push_to_hub
+    weights = []
+    monkeypatch.setattr(
+        SpeechTrainer,
+        "_finish",
+        lambda self, finish=SpeechTrainer._finish: weights.append(trained(self)) or finish(self),
+    )
+    monkeypatch.setattr(
+        SpeechTrainer,
+        "train",
+        lambda self, _, train=SpeechTrainer.train: weights.append(trained(self)) or train(self),
+    )
     run_recipe(recipe)
+    before, after = weights
+    assert not torch.equal(before, after) and after.isfinite().all()
     (stage,) = read_json(tmp_path / "run/run.json")["stages"]
     assert [entry["step"] for entry in stage["validation"]] == [0, 1]
     assert (stage["data"]["clips"] == "pseudo-sentences") == (overrides["dataset_name"] == str(words))

@@ -23,8 +23,8 @@ from transformers import SeamlessM4TFeatureExtractor, Wav2Vec2BertConfig, Wav2Ve
 from apgrpo_hf import SpeechSFTConfig, SpeechSFTTrainer, load_policy, train
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.policies.codebook import Codebook, SpeechEncoder
-from apgrpo_hf.policies.vocabulary import rename_rarest_tokens
+from apgrpo_hf.policies.autoregressive.vocabulary import rename_rarest_tokens
+from apgrpo_hf.policies.text_lm.codebook import Codebook, SpeechEncoder
 
 CPU = torch.device("cpu")
 

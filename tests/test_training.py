@@ -20,7 +20,7 @@ from apgrpo_hf import (
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.training import objective
-from apgrpo_hf.training.base import collate
+from apgrpo_hf.training.batches import collate
 from apgrpo_hf.training.controllers import CoverageMultiplier, KLWeight
 from apgrpo_hf.training.selection import Selection, Validation
 
@@ -147,6 +147,10 @@ def test_the_anchor_transcript_joins_its_group_with_a_plain_gradient(grpo, heard
         return [len(text) / 20 for text in completions]
 
     trainer = grpo(length, anchor_sample=True, scale_rewards="none", beta=0.5)
+    # Away from the reference, so that the KL has a gradient.
+    weights = [weight for weight in trainer.policy.parameters() if weight.requires_grad]
+    for weight in weights:
+        weight.data += 0.05 * torch.randn_like(weight)
     batch = collate(list(with_heard(trainer.train_dataset.take(2), heard.strip())))
     (inputs,) = trainer._make_inputs([batch])
     texts = trainer.policy.texts(inputs["completions"])
@@ -154,8 +158,11 @@ def test_the_anchor_transcript_joins_its_group_with_a_plain_gradient(grpo, heard
 
     rewards = torch.tensor(length(texts)).view(2, 8, 1)
     log_probs = trainer.policy(batch.clips, inputs["completions"]).log_probs
-    weights = [weight for weight in trainer.policy.parameters() if weight.requires_grad]
-    expected = torch.autograd.grad(-((rewards - rewards.mean(1, True)) * log_probs).sum(), weights)
+    with torch.no_grad(), trainer.policy.as_reference():
+        reference = trainer.policy(batch.clips, inputs["completions"]).log_probs
+    kl = ((reference - log_probs).exp() - (reference - log_probs) - 1)[:, int(is_used) :].sum()
+    assert kl > 1 and inputs["kl"] == pytest.approx(kl.item(), rel=1e-3)
+    expected = torch.autograd.grad(0.5 * kl - ((rewards - rewards.mean(1, True)) * log_probs).sum(), weights)
     actual = torch.autograd.grad(trainer._summed_loss(trainer.policy, inputs), weights)
     torch.testing.assert_close(actual, expected, atol=2e-3, rtol=1e-3)
 

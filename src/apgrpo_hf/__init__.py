@@ -5,6 +5,7 @@ from typing import Any
 
 # Imported on first use: torch takes seconds to load, and `apgrpo --help` needs none of it.
 _EXPORTS = {
+    "Recogniser": "inference.recogniser",
     "SpeechGRPOConfig": "training.config",
     "SpeechGRPOTrainer": "training.grpo",
     "SpeechPlaceholderConfig": "training.config",
@@ -15,8 +16,10 @@ _EXPORTS = {
     "SpeechSelfTrainingConfig": "training.config",
     "SpeechSFTConfig": "training.config",
     "SpeechSFTTrainer": "training.sft",
+    "adapt": "workflows.adapt",
     "load_policy": "policies.loading",
     "load_rewards": "rewards",
+    "prepare": "workflows.prepare",
 }
 __all__ = list(_EXPORTS)
 

@@ -17,18 +17,14 @@ from apgrpo_hf.errors import InputError
 def _train(arguments: Sequence[str]) -> None:
     from accelerate import PartialState
 
-    from apgrpo_hf.workflows.judge import train_judge
-    from apgrpo_hf.workflows.recipe import JudgeRecipe, load_recipe, parse_overrides
+    from apgrpo_hf.planning.recipe import load_recipe, parse_overrides
     from apgrpo_hf.workflows.train import train
 
     overrides = parse_overrides(arguments)
     config = overrides.pop("config", None)
     if not isinstance(config, list):
         raise InputError("Give a recipe, as --config RECIPE.")
-    if isinstance(recipe := load_recipe(config, overrides), JudgeRecipe):
-        train_judge(recipe.run, recipe.training)
-    else:
-        train(recipe)
+    train(load_recipe(config, overrides))
     PartialState().destroy_process_group()
 
 

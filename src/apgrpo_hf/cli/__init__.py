@@ -19,7 +19,7 @@ def _run(parsed: Namespace) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         parsed.command(parsed)
     elif parsed.command in (commands.prepare, commands.evaluate, commands.tokenize):
-        from apgrpo_hf.workflows.team import lead_or_serve
+        from apgrpo_hf.hardware.team import lead_or_serve
 
         lead_or_serve(lambda: parsed.command(parsed))
     else:

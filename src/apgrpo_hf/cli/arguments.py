@@ -31,8 +31,15 @@ def _abstention(text: str) -> str | float:
 
 
 def _add_evidence_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--anchor-model", metavar="M", help="the Whisper model that finds the clear words")
-    parser.add_argument("--ctc-model", metavar="M", help="the CTC model that hears letters or phonemes")
+    parser.add_argument(
+        "--anchor-model",
+        metavar="M",
+        action="append",
+        help="the model that finds the clear words; give it again for another that must agree",
+    )
+    parser.add_argument(
+        "--ctc-model", metavar="M", help="the CTC model that hears letters, sub-words or phonemes"
+    )
     parser.add_argument(
         "--language", type=str.lower, default="", help="a code such as en or de (default: en; zh for talcs)"
     )

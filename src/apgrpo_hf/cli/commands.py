@@ -10,17 +10,19 @@ from apgrpo_hf.errors import InputError
 def adapt(args: Namespace) -> None:
     from apgrpo_hf.workflows import adapt as workflow
 
-    options = workflow.AdaptOptions(
+    result = workflow.adapt(
+        args.folder,
+        args.output,
         model=args.model,
         anchor_model=args.anchor_model,
         ctc_model=args.ctc_model,
         language=args.language or "en",
         seed=args.seed,
-        recipe_overrides={"max_steps": args.max_steps} if args.max_steps else {},
         embed_audio=args.embed_audio,
         overwrite=args.overwrite,
+        **({"max_steps": args.max_steps} if args.max_steps else {}),
     )
-    print(*workflow.adapt(args.folder, args.output, options), sep="\n")
+    print(*result.findings, sep="\n")
 
 
 def demo(args: Namespace) -> None:
@@ -30,9 +32,10 @@ def demo(args: Namespace) -> None:
 
 
 def prepare(args: Namespace) -> None:
-    from apgrpo_hf.workflows import prepare as workflow
+    from apgrpo_hf.preparation.building import PrepareOptions, as_names
+    from apgrpo_hf.workflows.prepare import write_dataset
 
-    options = workflow.PrepareOptions(
+    options = PrepareOptions(
         protocol=args.protocol,
         fold=args.fold,
         seed=args.seed,
@@ -46,26 +49,24 @@ def prepare(args: Namespace) -> None:
         aligner=args.aligner,
         reuse=args.reuse,
         evidence=not args.no_evidence,
-        anchor_model=args.anchor_model,
+        anchor_models=as_names(args.anchor_model),
         ctc_model=args.ctc_model,
         batch_size=args.batch_size,
         download=args.download,
-        overwrite=args.overwrite,
     )
-    manifest = workflow.prepare(args.corpus, args.source, args.output, options)
+    manifest = write_dataset(args.corpus, args.source, args.output, options, overwrite=args.overwrite)
     print(f"Wrote {args.output}: {', '.join(f'{count} {name}' for name, count in manifest.clips.items())}.")
     for label, count in manifest.problems.items():
         print(f"{count} {label}: see {args.output / 'problems.jsonl'}")
 
 
 def evaluate(args: Namespace) -> None:
+    from apgrpo_hf.evaluation.measuring import EvaluateOptions
     from apgrpo_hf.metrics.meaning import DEFAULT_JUDGE
+    from apgrpo_hf.metrics.ras import ALPHA
     from apgrpo_hf.workflows import evaluate as workflow
 
-    findings = workflow.evaluate(
-        args.model,
-        args.dataset,
-        args.output,
+    options = EvaluateOptions(
         split=args.split,
         baseline=args.baseline,
         typical=args.typical,
@@ -74,15 +75,16 @@ def evaluate(args: Namespace) -> None:
         rerank=args.rerank,
         ctc_model=args.ctc_model,
         abstain=args.abstain,
-        alpha=workflow.ALPHA if args.alpha is None else args.alpha,
-        embed_audio=args.embed_audio,
-        overwrite=args.overwrite,
+        alpha=ALPHA if args.alpha is None else args.alpha,
+    )
+    findings = workflow.evaluate(
+        args.model, args.dataset, args.output, options, embed_audio=args.embed_audio, overwrite=args.overwrite
     )
     print(*findings, sep="\n")
 
 
 def pool(args: Namespace) -> None:
-    from apgrpo_hf.workflows import evaluate as workflow
+    from apgrpo_hf.workflows import pool as workflow
 
     print(*workflow.pool(args.evaluations, args.output, overwrite=args.overwrite), sep="\n")
 
@@ -94,18 +96,14 @@ def compare(args: Namespace) -> None:
 
 
 def transcribe(args: Namespace) -> None:
+    from apgrpo_hf.inference.recogniser import Recogniser
     from apgrpo_hf.workflows.transcribe import transcribe_files
 
+    recogniser = Recogniser(
+        args.model, args.language, abstain=args.abstain, rerank=args.rerank, ctc_model=args.ctc_model
+    )
     for text in transcribe_files(
-        args.model,
-        args.audio,
-        args.language,
-        args.format,
-        args.output_dir,
-        abstain_below=args.abstain,
-        rerank=args.rerank,
-        ctc_model=args.ctc_model,
-        overwrite=args.overwrite,
+        recogniser, args.audio, args.format, args.output_dir, overwrite=args.overwrite
     ):
         print(text, flush=True)
 
@@ -129,7 +127,7 @@ def export(args: Namespace) -> None:
 
 
 def recipes(args: Namespace) -> None:
-    from apgrpo_hf.resources import copy_recipes
+    from apgrpo_hf.files.shipped import copy_recipes
 
     copy_recipes(args.output)
     print(f"Wrote {args.output}.")
@@ -153,18 +151,16 @@ def fit_alpha(args: Namespace) -> None:
 
 
 def fit_codebook(args: Namespace) -> None:
-    from apgrpo_hf.workflows import audio_tokens
+    from apgrpo_hf.workflows import fit_codebook as workflow
 
-    fitted = audio_tokens.fit_codebook(
-        args.dataset, args.output, args.encoder, args.layer, args.size, args.clips
-    )
+    fitted = workflow.fit_codebook(args.dataset, args.output, args.encoder, args.layer, args.size, args.clips)
     print(f"Wrote {args.output}: {args.size} tokens from layer {fitted.layer} of {args.encoder}.")
 
 
 def tokenize(args: Namespace) -> None:
-    from apgrpo_hf.workflows import audio_tokens
+    from apgrpo_hf.workflows import tokenize as workflow
 
-    audio_tokens.tokenize(args.codebook, args.dataset)
+    workflow.tokenize(args.codebook, args.dataset)
     print(f"{args.dataset} now has the column audio_tokens.")
 
 

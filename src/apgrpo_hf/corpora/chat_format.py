@@ -9,7 +9,7 @@ import regex
 
 from apgrpo_hf.corpora.records import Problems, Record, Span
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.files.reading import read_text
 
 _PARTICIPANT = regex.compile(r"PAR\d*")
 _BULLET = regex.compile(r"\x15[^\x15]*?(\d+)_(\d+)\x15")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from apgrpo_hf.corpora.records import CONTROL, UNDIAGNOSED, Record
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.tables import Columns, Row, number, read_table
+from apgrpo_hf.files.tables import Columns, Row, number, read_table
 
 _COLUMNS = Columns(
     {"id": "id", "adressfname": "id", "dx": "diagnosis", "label": "diagnosis", "mmse": "mmse"},

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from apgrpo_hf.audio import SUFFIXES
+from apgrpo_hf.audio.decoding import SUFFIXES
 from apgrpo_hf.corpora.records import Problems
 from apgrpo_hf.errors import InputError
 

@@ -9,8 +9,8 @@ from apgrpo_hf.corpora.files import clip_id, list_files, recordings, transcripts
 from apgrpo_hf.corpora.records import CONTROL, Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold, split_by_transcripts
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.tables import Row
-from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.files.reading import read_text
+from apgrpo_hf.files.tables import Row
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

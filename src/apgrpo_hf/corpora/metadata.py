@@ -4,8 +4,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.tables import Columns, Row, read_table
-from apgrpo_hf.textfiles import read_json_lines
+from apgrpo_hf.files.reading import read_json_lines
+from apgrpo_hf.files.tables import Columns, Row, read_table
 
 FILE_NAMES = ("metadata.csv", "metadata.tsv", "metadata.jsonl")
 _COLUMNS = Columns(

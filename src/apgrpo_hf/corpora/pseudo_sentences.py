@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from apgrpo_hf import audio
+from apgrpo_hf.audio import decoding
 from apgrpo_hf.corpora.records import PSEUDO_SENTENCE, WORD, Clip, Problems
 
 _CLASSES = {
@@ -60,7 +61,9 @@ def pseudo_sentences(
             take = f"{speaker}/pseudo-{split}-{number:04}"
             for microphone, words in _by_microphone(plan).items():
                 parts = [
-                    part for word in words for part in (_PAUSE, _trim(audio.from_bytes(load(word.audio_key))))
+                    part
+                    for word in words
+                    for part in (_PAUSE, _trim(decoding.from_bytes(load(word.audio_key))))
                 ]
                 samples = np.concatenate([*parts, _PAUSE])
                 if len(samples) > audio.MAX_CLIP_SECONDS * audio.SAMPLE_RATE:
@@ -77,7 +80,7 @@ def pseudo_sentences(
                 )
                 marks = tuple(dict.fromkeys(mark for word in words for mark in word.fingerprints))
                 yield Clip(
-                    record, store(audio.to_flac(samples)), len(samples) / audio.SAMPLE_RATE, 0.0, marks
+                    record, store(decoding.to_flac(samples)), len(samples) / audio.SAMPLE_RATE, 0.0, marks
                 )
 
 

@@ -9,7 +9,7 @@ from apgrpo_hf.corpora.files import list_files, recordings
 from apgrpo_hf.corpora.records import Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import BY_PARTICIPANT
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.files.reading import read_text
 
 _NOT_SPEECH = re.compile(r"^\s*#\w+|\[[^\]]*\]|\{\s*[wu]\s*:[^}]*\}")
 _TAGGED = re.compile(r"[({]\s*\w+\s*:([^(){}]*)[)}]")

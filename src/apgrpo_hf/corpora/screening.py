@@ -10,12 +10,12 @@ import numpy as np
 from tqdm import tqdm
 
 from apgrpo_hf import audio
-from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.audio import SAMPLE_RATE, decoding
+from apgrpo_hf.audio.pauses import cut_at_pauses
 from apgrpo_hf.corpora import fingerprints
 from apgrpo_hf.corpora.records import Clip, Problems, Record, describe_span
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics import normalise
-from apgrpo_hf.pauses import cut_at_pauses
 
 # Aligning takes time in proportion to words times seconds: minutes, at this many.
 MAX_WORDS_TO_ALIGN = 30_000
@@ -60,8 +60,8 @@ class Screening:
         for path, own in tqdm(by_file.items(), desc="Checking audio", unit="file", disable=None):
             with SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._scratch)) as scratch:
                 try:
-                    decoded = audio.Decoded(path, scratch)
-                except audio.BadAudio as error:
+                    decoded = decoding.Decoded(path, scratch)
+                except decoding.BadAudio as error:
                     self._problems.skip(path, error.reason)
                     continue
                 for record in own:
@@ -70,7 +70,7 @@ class Screening:
         if self._corpus is None:
             _merge_copied_files(self.clips)
 
-    def _add(self, record: Record, decoded: audio.Decoded, *, has_copies: bool) -> None:
+    def _add(self, record: Record, decoded: decoding.Decoded, *, has_copies: bool) -> None:
         seconds = decoded.length / SAMPLE_RATE
         is_whole_file = not record.spans and seconds <= audio.MAX_CLIP_SECONDS
         spans = record.spans or ((0.0, seconds),)
@@ -87,7 +87,7 @@ class Screening:
                     record.path, fault, None if is_whole_file else describe_span(offset, offset + duration)
                 )
                 continue
-            key = self._store(audio.to_flac(samples))
+            key = self._store(decoding.to_flac(samples))
             marks = [fingerprints.of_audio(key)]
             marks += (
                 [] if is_whole_file else fingerprints.of_stretch(decoded.digest, offset, offset + duration)
@@ -121,7 +121,9 @@ class Screening:
             self.shared_transcripts.append(SharedTranscript(" ".join(words), pieces))
 
 
-def _pieces(decoded: audio.Decoded, spans: list[tuple[float, float]]) -> Iterator[tuple[float, np.ndarray]]:
+def _pieces(
+    decoded: decoding.Decoded, spans: list[tuple[float, float]]
+) -> Iterator[tuple[float, np.ndarray]]:
     for start, end in spans:
         first, last = (min(round(seconds * SAMPLE_RATE), decoded.length) for seconds in (start, end))
         for offset, samples in cut_at_pauses(decoded.blocks(first, last)):
@@ -131,7 +133,7 @@ def _pieces(decoded: audio.Decoded, spans: list[tuple[float, float]]) -> Iterato
 def _fault(samples: np.ndarray) -> str | None:
     if len(samples) < audio.MIN_CLIP_SECONDS * SAMPLE_RATE:
         return f"shorter than {audio.MIN_CLIP_SECONDS} s"
-    return "silence" if audio.is_silent(samples) else None
+    return "silence" if decoding.is_silent(samples) else None
 
 
 def _require_unique_ids(records: list[Record]) -> None:

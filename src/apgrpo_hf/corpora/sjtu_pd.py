@@ -13,8 +13,8 @@ from apgrpo_hf.corpora.files import clip_id, list_files, recordings, transcripts
 from apgrpo_hf.corpora.records import Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.outputs import require_unused
-from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.files.outputs import Contents, OutputFolder
+from apgrpo_hf.files.reading import read_text
 
 ARCHIVE_URL = (
     "https://github.com/SJTU-YONGFU-RESEARCH-GRP/Parkinson-Patient-Speech-Dataset"
@@ -78,7 +78,7 @@ def _seen_speakers(records: list[Record], fold: str | None, seed: int) -> None:
 def download(target: Path) -> None:
     if (target / _ORIGINAL).is_dir():
         return
-    require_unused(target, "leave out --download")
+    OutputFolder(target, Contents("download")).require_unused("leave out --download")
     logger.info("Downloading SJTU-PD. It has no licence: cite Yu, Ma and Li (2021), and do not pass it on.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:

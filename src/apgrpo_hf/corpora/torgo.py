@@ -8,8 +8,8 @@ from apgrpo_hf.corpora.files import chosen_microphones, enclosing, list_files, r
 from apgrpo_hf.corpora.records import CONTROL, SENTENCE, WORD, Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import shuffled, tested_speaker, validate_on_takes
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.reading import read_text
 from apgrpo_hf.metrics import normalise
-from apgrpo_hf.textfiles import read_text
 
 _SESSION = r"/(?P<speaker>[FM]C?\d\d)/session(?P<session>[^/]+)"
 _RECORDING = re.compile(rf"{_SESSION}/wav_(?P<microphone>array|head)mic/[^/]+$", re.IGNORECASE)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.files.reading import read_text
 
 
 def read_transcript_list(path: Path) -> dict[str, str]:

@@ -10,7 +10,7 @@ from apgrpo_hf.corpora.files import chosen_microphones, enclosing, list_files, r
 from apgrpo_hf.corpora.records import CONTROL, WORD, Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import refuse_fold, tested_speaker, validate_on_takes
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.files.reading import read_text
 
 _NAME = re.compile(r"(?P<speaker>C?[FM]\d\d)_(?P<block>B[123])_(?P<code>[A-Z]+\d*)_(?P<microphone>M\d)")
 _VERSIONS = ("noisereduce", "original", "normalized")

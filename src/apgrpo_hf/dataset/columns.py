@@ -1,8 +1,11 @@
 """The columns of a prepared dataset."""
 
-from collections.abc import Iterable
-from typing import TypedDict
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Any, TypedDict
 
+import numpy as np
 from datasets import Array2D, Audio, Features, List, Value
 
 from apgrpo_hf.audio import SAMPLE_RATE
@@ -52,9 +55,28 @@ def features(evidence: EvidenceSource | None, *, verbatim: bool = False) -> Feat
     if evidence is not None:
         numbers = dict.fromkeys(("start", "end", "asr_confidence", "ctc_confidence"), Value("float64"))
         columns["anchors"] = List({"word": Value("string"), **numbers})
-        columns["ppg"] = Array2D((None, len(evidence.units)), "float16")
-        columns["evidence_id"] = Value("string")
+        if evidence.other_anchor_models:
+            columns["other_anchors"] = List(columns["anchors"])
+        frame = evidence.speller().pack(np.zeros((1, len(evidence.units))))
+        columns["ppg"] = Array2D((None, frame.shape[1]), frame.dtype.name)
+        # A feature's `id` survives `load_dataset`, `select` and `map`, and no other metadata does.
+        columns["evidence_id"] = Value("string", id=json.dumps(asdict(evidence.public())))
     return Features(columns)
+
+
+def evidence_source(features: Features) -> EvidenceSource | None:
+    """What a split says of its own evidence, away from its folder. One of version 1 says nothing."""
+    stored = getattr(features.get("evidence_id"), "id", None)
+    return EvidenceSource(**json.loads(stored)) if stored else None
+
+
+def heard_by_each(row: Mapping[str, Any]) -> list[list[HeardWord]]:
+    """The words of every anchor model, in order."""
+    return [row.get("anchors") or [], *(row.get("other_anchors") or ())]
+
+
+def first_trusted_transcript(row: Mapping[str, Any]) -> str | None:
+    return next(filter(None, map(trusted_transcript, heard_by_each(row))), None)
 
 
 def anchor_transcript(anchors: list[HeardWord]) -> str:

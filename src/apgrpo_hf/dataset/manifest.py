@@ -2,20 +2,33 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.outputs import write_json
+from apgrpo_hf.files.reading import read_text
+from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.spelling.alphabet import Alphabet
-from apgrpo_hf.textfiles import read_text
+from apgrpo_hf.spelling.speller import Speller
+from apgrpo_hf.spelling.subwords import Subwords
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "apgrpo.json"
 
 
 def _digest(*inputs: object) -> str:
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:16]
+
+
+class AnchorModel(NamedTuple):
+    name: str
+    revision: str
+    words_id: str
+    """Names its words as it wrote them."""
+    aligned_id: str
+    """Names them with their times."""
 
 
 @dataclass(frozen=True)
@@ -37,21 +50,49 @@ class EvidenceSource:
     """Its version and model, if it aligned the words."""
     method: int = 1
     """Raised when the same models would give other evidence, so that the old is not reused."""
+    subwords: str | None = None
+    """The tokenizer of a CTC model that writes sub-words, as JSON."""
+    other_anchor_models: list[list[str]] = field(default_factory=list)
+    """The name and the revision of each anchor model after the first."""
+
+    @property
+    def anchor_models(self) -> list[AnchorModel]:
+        models = []
+        for name, revision in [(self.anchor_model, self.anchor_revision), *self.other_anchor_models]:
+            words_id = _digest("words", revision, self.language, self.method)
+            aligner = self.whisperx and self.whisperx["version"]
+            models.append(
+                AnchorModel(name, revision, words_id, _digest(words_id, self.ppg_id, self.language, aligner))
+            )
+        return models
 
     @property
     def id(self) -> str:
-        return _digest(self.words_id, self.ppg_id, self.language, self.whisperx and self.whisperx["version"])
-
-    @property
-    def words_id(self) -> str:
-        return _digest("words", self.anchor_revision, self.language, self.method)
+        ids = [model.aligned_id for model in self.anchor_models]
+        return _digest(*ids) if len(ids) > 1 else ids[0]
 
     @property
     def ppg_id(self) -> str:
         return _digest("ppg", self.ctc_revision, self.columns, self.method)
 
-    def alphabet(self) -> Alphabet:
+    def speller(self) -> Speller:
+        if self.subwords:
+            return Subwords(self.units, self.blank, self.language, self.subwords)
         return Alphabet(self.units, self.blank, self.delimiter, self.phonemes, self.language)
+
+    def public(self) -> "EvidenceSource":
+        """The same source, with no local path in it."""
+
+        def public(name: str | None) -> str:
+            return Checkpoint(name or "default").public_name
+
+        return replace(
+            self,
+            anchor_model=public(self.anchor_model),
+            other_anchor_models=[[public(name), revision] for name, revision in self.other_anchor_models],
+            ctc_model=public(self.ctc_model),
+            whisperx=self.whisperx and self.whisperx | {"model": public(self.whisperx["model"])},
+        )
 
 
 @dataclass(frozen=True)
@@ -71,9 +112,10 @@ class Manifest:
     """Changes with any column of any clip."""
     evidence: EvidenceSource | None
     format_version: int = FORMAT_VERSION
+    """Version 1 lacks the evidence's `subwords` and `other_anchor_models`, whose defaults suit it."""
 
     def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, asdict(self))
+        write_json(folder / MANIFEST, asdict(replace(self, format_version=FORMAT_VERSION)))
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

@@ -10,7 +10,7 @@ import numpy as np
 from datasets import Dataset, DatasetDict
 from datasets.exceptions import DatasetGenerationError
 
-from apgrpo_hf import audio
+from apgrpo_hf.audio import decoding
 from apgrpo_hf.dataset.manifest import EvidenceSource, Manifest
 from apgrpo_hf.errors import InputError
 
@@ -61,6 +61,12 @@ class PreparedDataset:
         return source
 
 
+def anchor_columns(dataset: Dataset) -> Dataset:
+    return dataset.select_columns(
+        [name for name in ("anchors", "other_anchors") if name in dataset.column_names]
+    )
+
+
 def require_columns(dataset: Dataset, columns: Iterable[str], label: str) -> None:
     if missing := [column for column in columns if column not in dataset.column_names]:
         raise InputError(f"{label} lacks the column {', '.join(f'`{column}`' for column in missing)}.")
@@ -83,4 +89,4 @@ def transcribed_rows(dataset: Dataset) -> list[int]:
 
 
 def waveform(row: Mapping[str, Any]) -> np.ndarray:
-    return audio.from_bytes(row["audio"]["bytes"])
+    return decoding.from_bytes(row["audio"]["bytes"])

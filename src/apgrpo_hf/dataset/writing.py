@@ -9,13 +9,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Features
 
-from apgrpo_hf.dataset.manifest import MANIFEST
+from apgrpo_hf.dataset.manifest import MANIFEST, Manifest
+from apgrpo_hf.files.outputs import Contents
+from apgrpo_hf.files.reading import holds
+from apgrpo_hf.models.run import CARD
 
 PROBLEMS = "problems.jsonl"
 SHARDS = "data/*-[0-9][0-9][0-9][0-9][0-9].parquet"
-# The manifest marks a finished dataset, so it is the first to go.
-OWN_FILES = (MANIFEST, "README.md", PROBLEMS, SHARDS)
+UNFINISHED, JOURNAL = ".unfinished", "journal.sqlite"
 _CLIPS_A_GROUP, _GROUPS_A_SHARD = 50, 40
+
+
+def _version_1_files(folder: Path) -> Iterator[str]:
+    if (folder / UNFINISHED / JOURNAL).is_file():
+        yield UNFINISHED
+    if holds(folder / MANIFEST, '"content_id"'):
+        splits = Manifest.read(folder).clips
+        yield from (MANIFEST, PROBLEMS)
+        yield from (f"data/{path.name}" for path in folder.glob(SHARDS) if path.name.split("-")[0] in splits)
+        yield from (f"data/{path.name}" for path in folder.glob("data/.*.parquet.*"))
+        if holds(folder / CARD, "prepared by apgrpo-hf"):
+            yield CARD
+
+
+DATASET = Contents("dataset", (MANIFEST, CARD, PROBLEMS, SHARDS, UNFINISHED), _version_1_files)
 
 
 def _in_groups(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:

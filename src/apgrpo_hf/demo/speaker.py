@@ -11,7 +11,7 @@ from tqdm import tqdm
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.demo.sentences import make_sentences
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.outputs import write_json_lines
+from apgrpo_hf.files.writing import write_json_lines
 
 CLIPS = {"train": 48, "validation": 8, "test": 30}
 _VOICES, _VOICE = "rhasspy/piper-voices", "en/en_US/john/medium/en_US-john-medium.onnx"

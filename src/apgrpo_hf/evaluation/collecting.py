@@ -8,11 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.evaluation.comparison import ANCHOR_MODEL, BASELINE, MODEL, TYPICAL, Comparison, Row
+from apgrpo_hf.evaluation.comparison import (
+    BASELINE,
+    MODEL,
+    TYPICAL,
+    Comparison,
+    Row,
+    anchor_keys,
+)
 from apgrpo_hf.evaluation.report import METRICS, PREDICTIONS
-from apgrpo_hf.markdown import as_text
+from apgrpo_hf.files.reading import read_json_lines, read_text
 from apgrpo_hf.metrics.ras import ALPHA
-from apgrpo_hf.textfiles import read_json_lines, read_text
+from apgrpo_hf.text.markdown import as_text
 
 _DATA = ("corpus", "protocol", "split", "language")
 # With the values that hold for an evaluation that does not state them.
@@ -60,7 +67,9 @@ class _Fold:
     def __init__(self, folder: Path) -> None:
         self.folder, self.metrics = folder, read_metrics(folder)
         self.rows: list[Row] = [row for _, row in read_json_lines(folder / PREDICTIONS)]
-        others = {key: self.metrics[key] for key in (BASELINE, ANCHOR_MODEL) if key in self.metrics}
+        others = {
+            key: self.metrics[key] for key in (BASELINE, *anchor_keys(self.metrics)) if key in self.metrics
+        }
         self.systems = {MODEL: self.metrics} | others
         self.setting = [
             *(self.metrics[key] for key in (*_DATA, *_OPTIONS)),

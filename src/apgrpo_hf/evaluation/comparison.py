@@ -5,16 +5,17 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
 
 from apgrpo_hf.corpora.records import CONTROL, PSEUDO_SENTENCE, UNDIAGNOSED
 from apgrpo_hf.metrics import WordErrors, count_word_errors, paired_interval
-from apgrpo_hf.metrics.anchors import anchor_coverage
+from apgrpo_hf.metrics.anchors import agreed_words, anchor_coverage
 from apgrpo_hf.metrics.ras import RasCounts, count_ras, scored_words
 from apgrpo_hf.metrics.reconstruction import reconstruction
-from apgrpo_hf.placeholder import PLACEHOLDER
+from apgrpo_hf.text.placeholder import PLACEHOLDER
 
 Row = dict[str, Any]
 """A line of predictions.jsonl."""
@@ -25,6 +26,14 @@ _SPEAKERS = {
     CONTROL: "control speakers",
     UNDIAGNOSED: "speakers of unknown diagnosis, who may include controls",
 }
+
+
+def anchor_key(index: int) -> str:
+    return f"{ANCHOR_MODEL}_{index + 1}" if index else ANCHOR_MODEL
+
+
+def anchor_keys(metrics: dict[str, Any]) -> list[str]:
+    return list(takewhile(metrics.__contains__, map(anchor_key, count())))
 
 
 def population(row: Row) -> str:
@@ -113,7 +122,8 @@ class Comparison:
                 0, errors.errors, errors.words, [row["take"] for row in transcribed]
             )
         if anchored := [row for row in rows if row.get("anchors")]:
-            texts, anchors = [row[system] for row in anchored], [row["anchors"] for row in anchored]
+            texts = [row[system] for row in anchored]
+            anchors = [agreed_words(row["anchors"], row.get("other_anchors"), language) for row in anchored]
             figures["anchor_coverage"] = anchor_coverage(texts, anchors, language)["anchor_coverage"]
         written = [word for row in rows for word in self.words(row[system])]
         return (

@@ -6,11 +6,11 @@ from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from apgrpo_hf.checkpoints import CHOOSER_NAMES, method_name
 from apgrpo_hf.evaluation.comparison import BASELINE, MODEL, Comparison, Row
-from apgrpo_hf.metrics.anchors import AnchorRule
-from apgrpo_hf.placeholder import GAP, PLACEHOLDER
+from apgrpo_hf.metrics.anchors import AnchorRule, agreed_words
+from apgrpo_hf.models.run import CHOOSER_NAMES, Stage
 from apgrpo_hf.spelling.words import spoken_words
+from apgrpo_hf.text.placeholder import GAP, PLACEHOLDER
 
 _CLIPS_A_LIST, _CLIPS_WITHOUT_REFERENCE = 10, 40
 _CURVES = {"reward": "Training reward", "coverage": "Anchor coverage", "mu": "μ", "kl": "KL to the start"}
@@ -55,7 +55,7 @@ def word_diff(reference: list[str], words: list[str]) -> list[tuple[str, str]]:
 def timeline(row: Row, language: str) -> list[dict[str, Any]]:
     """Each anchor's place in percent of the clip, and whether the model's text keeps it."""
     rule = AnchorRule(language)
-    anchors = rule.select(row.get("anchors") or [])
+    anchors = rule.select(agreed_words(row.get("anchors") or [], row.get("other_anchors"), language))
     kept = {match.anchor for match in rule.match(anchors, spoken_words(row[MODEL], language))}
     return [
         {
@@ -68,23 +68,23 @@ def timeline(row: Row, language: str) -> list[dict[str, Any]]:
     ]
 
 
-def charts(stages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def charts(stages: Sequence[Stage]) -> list[dict[str, Any]]:
     found = []
     for stage in stages:
-        metric, logged = stage["chosen_by"], stage.get("curves", [])
-        series = [(f"Validation {CHOOSER_NAMES.get(metric)}", stage.get("validation", []), metric)]
-        names = _CURVES if "rewards" in stage["settings"] else {"loss": "Training loss"}
+        metric, logged = stage.chosen_by, stage.curves
+        series = [(f"Validation {CHOOSER_NAMES.get(metric)}", stage.validation, metric)]
+        names = _CURVES if "rewards" in stage.settings else {"loss": "Training loss"}
         for title, entries, key in series + [(title, logged, key) for key, title in names.items()]:
             points = [(entry["step"], entry[key]) for entry in entries if key in entry]
             # μ stays at zero where it is switched off.
             if points and (key != "mu" or any(value for _, value in points)):
-                found.append(_chart(f"{method_name(stage)}: {title}", points, stage))
+                found.append(_chart(f"{stage.title}: {title}", points, stage))
     return found
 
 
-def _chart(title: str, points: list[tuple[int, float]], stage: dict[str, Any]) -> dict[str, Any]:
+def _chart(title: str, points: list[tuple[int, float]], stage: Stage) -> dict[str, Any]:
     """Places are in percent, from the top left."""
-    steps, values = max(stage["settings"]["steps"], 1), [value for _, value in points]
+    steps, values = max(stage.settings["steps"], 1), [value for _, value in points]
     low, high = min(values), max(values)
     places = [
         (100 * step / steps, 100 * (high - value) / (high - low) if high > low else 50)
@@ -96,5 +96,5 @@ def _chart(title: str, points: list[tuple[int, float]], stage: dict[str, Any]) -
         "low": low,
         "high": high,
         "steps": steps,
-        "kept": 100 * stage["best_step"] / steps,
+        "kept": 100 * stage.best_step / steps,
     }

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from apgrpo_hf.evaluation.comparison import anchor_keys
+
 _NAMES = {"wer": "WER", "capped_wer": "Capped WER"}
 
 
@@ -21,8 +23,9 @@ def findings(metrics: dict[str, Any]) -> list[str]:
 
 def _seen_takes(metrics: dict[str, Any]) -> Iterator[str]:
     parts = [metrics, *metrics["apart"].values()]
-    for key, role in ((None, "model"), ("baseline", "baseline"), ("anchor_model", "anchor model")):
+    for key in (None, "baseline", *anchor_keys(metrics)):
         if seen := sum((part.get(key, {}) if key else part).get("seen_clips", 0) for part in parts):
+            role = (key or "model").replace("_", " ")
             yield f"The {role} was trained on {seen} of these clips, so its figures are too good."
 
 
@@ -62,7 +65,7 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
     if metrics["gaps"] or metrics.get("baseline", {}).get("gaps"):
         figure = _score(metrics, "ras")
         lines.append(f"The model left {metrics['gaps']} gaps, which WER counts as errors. RAS {figure}.")
-    if anchor := metrics.get("anchor_model"):
+    for anchor in (metrics[key] for key in anchor_keys(metrics)):
         line = f"The anchor model, {anchor['model']}, has a WER of {anchor['wer']:.3f}."
         if anchor["wer"] < metrics["wer"]:
             line += " It beats this model: if you can afford to run it, use it or adapt it instead."

@@ -2,25 +2,29 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from apgrpo_hf.evaluation import figures
-from apgrpo_hf.evaluation.comparison import Comparison
+from apgrpo_hf.evaluation.comparison import Comparison, anchor_keys
 from apgrpo_hf.evaluation.findings import findings
+from apgrpo_hf.files.outputs import Contents, OutputFolder
+from apgrpo_hf.files.reading import holds
+from apgrpo_hf.files.writing import write_json, write_json_lines, write_text
 from apgrpo_hf.metrics.reconstruction import ERROR_KINDS
-from apgrpo_hf.outputs import write_json, write_json_lines, write_text
+from apgrpo_hf.models.run import Stage
 
-METRICS, PREDICTIONS, REPORT = OWN_FILES = ("metrics.json", "predictions.jsonl", "report.html")
+METRICS, PREDICTIONS, REPORT = _FILES = ("metrics.json", "predictions.jsonl", "report.html")
+EVALUATION = Contents(
+    "evaluation", _FILES, lambda folder: _FILES if holds(folder / METRICS, '"population"') else ()
+)
 
 
 def write_results(
     comparison: Comparison,
-    output: Path,
+    output: OutputFolder,
     notes: Sequence[str] = (),
-    stages: Sequence[dict[str, Any]] = (),
+    stages: Sequence[Stage] = (),
     flac_of: Callable[[str], bytes] | None = None,
 ) -> list[str]:
     """Returns `notes`, then the findings. Giving the `flac_of` a clip's id embeds audio."""
@@ -30,14 +34,16 @@ def write_results(
     page = pages.get_template("report.html.jinja").render(
         metrics=metrics,
         summary=summary,
+        anchor_keys=anchor_keys(metrics),
+        anchor_models=[(key.replace("_", " ").capitalize(), metrics[key]) for key in anchor_keys(metrics)],
         error_kinds=ERROR_KINDS,
-        charts=figures.charts(list(stages)),
+        charts=figures.charts(stages),
         clip_lists=figures.chosen_clips(comparison),
         diff=lambda reference, text: figures.word_diff(comparison.words(reference), comparison.words(text)),
         timeline=lambda row: figures.timeline(row, metrics["language"]),
         audio=(lambda row: b64encode(flac_of(row["id"])).decode()) if flac_of else None,
     )
-    write_json_lines(output / PREDICTIONS, comparison.rows)
-    write_text(output / REPORT, page)
-    write_json(output / METRICS, metrics)
-    return summary
+    write_json_lines(output.file(PREDICTIONS), comparison.rows)
+    write_text(output.file(REPORT), page)
+    write_json(output.file(METRICS), metrics)
+    return [*summary, f"The report: {output.path / REPORT}"]

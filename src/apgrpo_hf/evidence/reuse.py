@@ -6,10 +6,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from apgrpo_hf.dataset.columns import heard_by_each
 from apgrpo_hf.dataset.manifest import EvidenceSource, Manifest
 from apgrpo_hf.dataset.writing import SHARDS
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence.journal import Journal, audio_key
+
+_COLUMNS = ["audio", "anchors", "other_anchors", "ppg", "evidence_id"]
 
 
 def recover_evidence(
@@ -24,26 +27,29 @@ def recover_evidence(
             continue  # What cannot be read is made anew.
 
 
+def _makers(source: EvidenceSource) -> set[str]:
+    return {source.ppg_id}.union(*((model.words_id, model.aligned_id) for model in source.anchor_models))
+
+
 def _recover(
     folder: Path, other: EvidenceSource, source: EvidenceSource, keys: set[str], journal: Journal
 ) -> None:
-    makers = {source.id, source.words_id, source.ppg_id} & {other.id, other.words_id, other.ppg_id}
+    makers = _makers(source) & _makers(other)
     missing = {maker: keys - journal.finished(maker) for maker in makers}
     for shard in sorted(folder.glob(SHARDS)):
         if not any(missing.values()):
             return
         with pq.ParquetFile(shard) as file:
-            for batch in file.iter_batches(32, columns=["audio", "anchors", "ppg", "evidence_id"]):
+            for batch in file.iter_batches(32, columns=_COLUMNS):
                 found: dict[str, list] = {maker: [] for maker in makers}
                 for index, row in enumerate(batch.drop_columns("ppg").to_pylist()):
                     if row.get("evidence_id") != other.id:
                         continue
                     key, frames = audio_key(row["audio"]["bytes"]), batch["ppg"].storage[index].values
-                    results = {
-                        other.id: row["anchors"],
-                        other.words_id: [(word["word"], word["asr_confidence"]) for word in row["anchors"]],
-                        other.ppg_id: frames.flatten().to_numpy().reshape(len(frames), -1),
-                    }
+                    results = {other.ppg_id: frames.flatten().to_numpy().reshape(len(frames), -1)}
+                    for model, heard in zip(other.anchor_models, heard_by_each(row), strict=True):
+                        results[model.aligned_id] = heard
+                        results[model.words_id] = [(word["word"], word["asr_confidence"]) for word in heard]
                     for maker in makers:
                         if key in missing[maker]:
                             missing[maker].remove(key)

@@ -14,7 +14,7 @@ import numpy as np
 
 from apgrpo_hf.dataset.columns import HeardWord, unaligned
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.outputs import require_unused
+from apgrpo_hf.files.outputs import Contents, OutputFolder
 from apgrpo_hf.spelling.words import voiceable_words
 
 VERSION = "3.8.6"
@@ -34,7 +34,7 @@ def _python() -> Path:
 def install() -> Path:
     folder = environment()
     if not (folder / "pyvenv.cfg").exists():
-        require_unused(folder, "set APGRPO_WHISPERX to one")
+        OutputFolder(folder, Contents("environment")).require_unused("set APGRPO_WHISPERX to one")
     logger.info("Installing WhisperX %s into %s. It takes about 7 GB.", VERSION, folder)
     steps: dict[str, list[str | Path]] = {
         "make the environment": [sys.executable, "-m", "venv", folder],

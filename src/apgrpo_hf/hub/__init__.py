@@ -1,1 +1,1 @@
-"""Model cards."""
+"""Cards, and pushes to the Hub."""

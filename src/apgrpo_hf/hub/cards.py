@@ -1,22 +1,22 @@
 """Fills the cards. An adapter's names no speaker, no clip and no local path."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData, metadata_load
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from transformers.models.auto.modeling_auto import MODEL_FOR_CTC_MAPPING_NAMES
 from transformers.utils import cached_file
 
-from apgrpo_hf import checkpoints
 from apgrpo_hf.dataset.manifest import Manifest
-from apgrpo_hf.markdown import as_text
-from apgrpo_hf.outputs import write_text
-from apgrpo_hf.placeholder import PLACEHOLDER
-from apgrpo_hf.resources import shipped_folder
+from apgrpo_hf.files.outputs import OutputFolder
+from apgrpo_hf.files.shipped import shipped_folder
+from apgrpo_hf.files.writing import write_text
+from apgrpo_hf.models.checkpoint import LOCAL_MODEL, Checkpoint
+from apgrpo_hf.models.run import CARD, Run, Stage, model_files
+from apgrpo_hf.text.markdown import as_text
+from apgrpo_hf.text.placeholder import PLACEHOLDER
 
-CARD = "README.md"
-_LOCAL = "a local model"
 _FIGURES = {
     "wer": "WER",
     "capped_wer": "Capped WER",
@@ -28,29 +28,27 @@ _FIGURES = {
 }
 
 
-def public_name(model: str) -> str:
-    return _LOCAL if Path(model).is_absolute() or Path(model).is_dir() else model
-
-
-def write_card(run: Path, metrics_file: Path | None = None) -> None:
+def write_card(output: OutputFolder, metrics: dict[str, Any] | None = None) -> None:
     """A README that we did not write is left alone."""
-    if not (run / CARD).exists() or b"- apgrpo-hf" in (run / CARD).read_bytes():
-        metrics = json.loads(metrics_file.read_text(encoding="utf-8")) if metrics_file else None
-        write_text(run / CARD, model_card(run, checkpoints.origin(str(run)), metrics))
+    model = Checkpoint(str(output.path))
+    if (run := Run.read(model)) and output.may_write(CARD):
+        write_text(output.file(CARD), model_card(model, run, run.base_model or model.base.name, metrics))
 
 
-def model_card(run: Path, base: str, metrics: dict[str, Any] | None, repo_id: str | None = None) -> str:
+def model_card(
+    model: Checkpoint, run: Run, base: str, metrics: dict[str, Any] | None, repo_id: str | None = None
+) -> str:
     """`metrics` is this adapter's metrics.json, of which only the pooled figures are shown."""
-    summary = checkpoints.run_summary(str(run))
-    is_on_hub, is_adapter = public_name(base) != _LOCAL, checkpoints.is_adapter(str(run))
-    tokenizer = run / "tokenizer.json"
+    folder, public_base = Path(model.name), Checkpoint(base).public_name
+    is_on_hub, is_adapter = public_base != LOCAL_MODEL, model.is_adapter
+    tokenizer, kind = folder / "tokenizer.json", model.base.config.get("model_type")
     licence = _licence(base) if is_on_hub else None
     metrics = metrics if metrics and metrics["wer"] is not None else None
-    results = _model_index(metrics, summary["stages"][-1])
+    results = _model_index(metrics, run.stages[-1])
     header = ModelCardData(
         base_model=base if is_on_hub else None,
         base_model_relation=("adapter" if is_adapter else "finetune") if is_on_hub else None,
-        language=summary["language"],
+        language=run.language,
         library_name="peft" if is_adapter else "transformers",
         pipeline_tag="automatic-speech-recognition",
         tags=["apgrpo-hf", *(["lora"] if is_adapter else [])],
@@ -60,15 +58,16 @@ def model_card(run: Path, base: str, metrics: dict[str, Any] | None, repo_id: st
     return _render(
         "model.md",
         header=header.to_yaml(),
-        base=public_name(base),
+        base=public_base,
         licence=licence,
-        is_whisper=checkpoints.read_config(checkpoints.base_model(str(run))).get("model_type") == "whisper",
+        is_whisper=kind == "whisper",
+        is_ctc=kind in MODEL_FOR_CTC_MAPPING_NAMES,
+        revision=model.base.revision,
         adapter=repo_id or "path/to/this/folder",
-        language=summary["language"],
-        stages=summary["stages"],
-        method_name=checkpoints.method_name,
+        language=run.language,
+        stages=run.stages,
         is_adapter=is_adapter,
-        abstains=tokenizer in checkpoints.model_files(run) and PLACEHOLDER.encode() in tokenizer.read_bytes(),
+        abstains=tokenizer in model_files(folder) and PLACEHOLDER.encode() in tokenizer.read_bytes(),
         metrics=metrics,
         figures={key: name for key, name in _FIGURES.items() if key in (metrics or ())},
     )
@@ -83,16 +82,16 @@ def _licence(base: str) -> str | None:
     return stated.get("license_name") or stated.get("license")
 
 
-def _model_index(metrics: dict[str, Any] | None, stage: dict[str, Any]) -> list[EvalResult]:
+def _model_index(metrics: dict[str, Any] | None, stage: Stage) -> list[EvalResult]:
     if metrics is None:
-        corpus, split = stage["data"].get("corpus", "folder"), "validation"
-        figures = next(entry for entry in stage["validation"] if entry["step"] == stage["best_step"])
+        corpus, split = stage.data.get("corpus", "folder"), "validation"
+        figures = next(entry for entry in stage.validation if entry["step"] == stage.best_step)
     else:
         corpus, split, figures = metrics["corpus"], metrics["split"], metrics
         if metrics["seen_clips"]:
             return []
     dataset = "private-recordings" if corpus == "folder" else corpus
-    if (metrics or stage["settings"]).get("snr") is not None:
+    if (metrics or stage.settings).get("snr") is not None:
         dataset += "-with-noise"
     return [
         EvalResult(

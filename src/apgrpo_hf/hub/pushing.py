@@ -1,6 +1,5 @@
 """Sends a fixed list of files to the Hub, in one commit, and in private unless asked."""
 
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,14 +11,15 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import httpx, validate_repo_id
 
-from apgrpo_hf import checkpoints
-from apgrpo_hf.checkpoints import ADAPTER_CONFIG, RUN_SUMMARY
 from apgrpo_hf.dataset.manifest import MANIFEST, Manifest
 from apgrpo_hf.dataset.writing import SHARDS
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.hub.cards import CARD, dataset_card, model_card, public_name
+from apgrpo_hf.files.reading import read_json
+from apgrpo_hf.files.writing import as_json
+from apgrpo_hf.hub.cards import dataset_card, model_card
+from apgrpo_hf.models.checkpoint import ADAPTER_CONFIG, CODEBOOK_SETTINGS, Checkpoint
+from apgrpo_hf.models.run import CARD, SUMMARY, Run, model_files, weights_digest
 
-_STAGE_KEYS = ("method", "chosen_by", "best_step", "helped", "verdict", "data", "settings")
 logger = logging.getLogger(__name__)
 
 
@@ -56,7 +56,7 @@ class Parcel:
 def public_base_model(base: str, given: str | None) -> str:
     if given:
         return Destination(given).repo_id
-    if public_name(base) != base:
+    if Checkpoint(base).public_name != base:
         raise InputError(
             f"The base model is the local folder {base}, which nobody else could load. "
             "Give its Hub id as --base-model, or in a recipe as hub_base_model."
@@ -64,11 +64,11 @@ def public_base_model(base: str, given: str | None) -> str:
     return base
 
 
-def public_codebook(model: str) -> None:
+def public_codebook(model: Checkpoint) -> None:
     """A codebook is of no use without its encoder, and must not give away a local path."""
-    if path := checkpoints.find(model, checkpoints.CODEBOOK_SETTINGS):
-        encoder = json.loads(path.read_text(encoding="utf-8"))["encoder"]
-        if public_name(encoder) != encoder:
+    if path := model.find(CODEBOOK_SETTINGS):
+        encoder = read_json(path)["encoder"]
+        if Checkpoint(encoder).public_name != encoder:
             raise InputError(
                 f"The codebook's encoder is the local folder {encoder}, which nobody else could load. "
                 f"Write its Hub id into {path}."
@@ -79,23 +79,22 @@ def run_parcel(
     run: Path, repo_id: str, base_model: str | None = None, metrics: dict[str, Any] | None = None
 ) -> Parcel:
     """The summary and the card are written anew, from fields that name no speaker, clip or path."""
-    digest = checkpoints.weights_digest(str(run))
-    summary = checkpoints.run_summary(str(run)) if digest else {}
-    if not summary:
-        raise InputError(f"{run} is not a finished run: it lacks its weights or {RUN_SUMMARY}.")
+    model, digest = Checkpoint(str(run)), weights_digest(run)
+    if not digest or not (summary := Run.read(model)):
+        raise InputError(f"{run} is not a finished run: it lacks its weights or {SUMMARY}.")
     if metrics and metrics.get("adapter_digest") != digest:
         raise InputError(f"That evaluation measured {metrics['model']} with other weights than {run} has.")
-    public_codebook(str(run))
-    files: dict[str, Path | bytes] = {path.name: path for path in checkpoints.model_files(run)}
-    shared = {key: summary[key] for key in ("format_version", "language", "helped")}
-    shared["stages"] = [{key: stage[key] for key in _STAGE_KEYS} for stage in summary["stages"]]
-    if ADAPTER_CONFIG in files:
-        config = checkpoints.read_config(str(run))
-        base = public_base_model(config["base_model_name_or_path"], base_model)
-        files[ADAPTER_CONFIG] = _json(config | {"base_model_name_or_path": base})
+    public_codebook(model)
+    files: dict[str, Path | bytes] = {path.name: path for path in model_files(run)}
+    if model.is_adapter:
+        base = public_base_model(model.base.name, base_model)
+        files[ADAPTER_CONFIG] = _json(model.config | {"base_model_name_or_path": base})
     else:
-        base = shared["base_model"] = base_model or public_name(checkpoints.origin(str(run)))
-    files |= {RUN_SUMMARY: _json(shared), CARD: model_card(run, base, metrics, repo_id).encode()}
+        base = base_model or Checkpoint(summary.base_model or model.name).public_name
+    stages = [replace(stage, validation=[], curves=[]) for stage in summary.stages]
+    shared = Run(summary.language, stages, summary.helped, None if model.is_adapter else base)
+    card = model_card(model, summary, base, metrics, repo_id)
+    files |= {SUMMARY: _json(shared.as_stored()), CARD: card.encode()}
     # Beside a whole model, an earlier adapter is what would be loaded.
     return Parcel("model", files, "adapter_*")
 
@@ -104,15 +103,7 @@ def dataset_parcel(folder: Path, *, public: bool) -> Parcel:
     manifest = Manifest.read(folder)
     if public and manifest.corpus != "folder":
         raise InputError(f"{folder} is made from {manifest.corpus}, which may not be passed on in public.")
-    if source := manifest.evidence:
-        models: dict[str, Any] = {
-            "anchor_model": public_name(source.anchor_model),
-            "ctc_model": public_name(source.ctc_model),
-        }
-        whisperx = source.whisperx and source.whisperx | {
-            "model": public_name(source.whisperx["model"] or "default")
-        }
-        manifest = replace(manifest, evidence=replace(source, whisperx=whisperx, **models))
+    manifest = replace(manifest, evidence=manifest.evidence and manifest.evidence.public())
     shards = {path.relative_to(folder).as_posix(): path for path in sorted(folder.glob(SHARDS))}
     files: dict[str, Path | bytes] = {
         CARD: dataset_card(manifest).encode(),
@@ -206,4 +197,4 @@ def _explained(destination: Destination) -> Iterator[None]:
 
 
 def _json(value: Any) -> bytes:
-    return json.dumps(value, indent=2, ensure_ascii=False).encode()
+    return as_json(value).encode()

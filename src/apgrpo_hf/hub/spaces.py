@@ -34,7 +34,7 @@ def metric_parcel(name: str) -> Parcel:
     sources = {name: script} | {_flat(module): source for module, source in modules.items()}
 
     imported = set(_ANY_IMPORT.findall("".join(sources.values()))) - sys.stdlib_module_names
-    if "weights" in modules:
+    if "models.weights" in modules:
         # transformers loads no model without it.
         imported.add("torch")
     needed = [

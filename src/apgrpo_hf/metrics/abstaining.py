@@ -8,7 +8,7 @@ from rapidfuzz.distance import Levenshtein
 
 from apgrpo_hf.metrics.normaliser import join_han, normalise
 from apgrpo_hf.metrics.ras import ALPHA, count_ras
-from apgrpo_hf.placeholder import PLACEHOLDER, without_placeholders
+from apgrpo_hf.text.placeholder import PLACEHOLDER, without_placeholders
 
 ScoredWords = Sequence[tuple[str, float]]
 # Above 1, every word goes, which is the best that can be done with a model that is mostly wrong.

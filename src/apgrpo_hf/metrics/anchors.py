@@ -84,6 +84,34 @@ class AnchorRule:
         return [anchor.word for anchor in anchors if anchor not in kept]
 
 
+def agreed_words(
+    heard: Sequence[Mapping[str, Any]], others: Sequence[Sequence[Mapping[str, Any]]] | None, language: str
+) -> Sequence[Mapping[str, Any]]:
+    """The first anchor model's words, each only as sure as every other model is of it at that time."""
+
+    def support(entry: Mapping[str, Any], other: Sequence[Mapping[str, Any]]) -> float:
+        confidences = {
+            word: rival["asr_confidence"]
+            for rival in other
+            if None not in (entry["start"], rival["start"])
+            and max(entry["start"], rival["start"]) < min(entry["end"], rival["end"])
+            for word in spoken_words(rival["word"], language)
+        }
+        return min(
+            (confidences.get(word, 0.0) for word in spoken_words(entry["word"], language)), default=0.0
+        )
+
+    if not others:
+        return heard
+    return [
+        {
+            **entry,
+            "asr_confidence": min(entry["asr_confidence"], *(support(entry, other) for other in others)),
+        }
+        for entry in heard
+    ]
+
+
 def _earliest_matching(passes: np.ndarray) -> list[int]:
     positions, first_free = [], 0
     for row in passes:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.tables import Columns, read_table
 from apgrpo_hf.metrics.word_errors import count_word_errors
-from apgrpo_hf.tables import Columns, read_table
 
 _NAMES = {"reference": "reference", "transcript": "transcript", "prediction": "transcript"}
 _TABLE = Columns(_NAMES | {"kept": "kept", "label": "kept"}, required=["reference", "kept"])

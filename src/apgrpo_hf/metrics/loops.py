@@ -2,7 +2,7 @@
 
 import regex
 
-from apgrpo_hf.placeholder import without_placeholders
+from apgrpo_hf.text.placeholder import without_placeholders
 
 # People repeat a word or a phrase, most of all with disordered speech, but seldom five times running.
 _REPEATED_PHRASE = regex.compile(r"(?<!\S)((?:\S+ ){1,12}?)\1{4}")

@@ -9,7 +9,7 @@ import regex
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics.loops import is_looping
 from apgrpo_hf.metrics.normaliser import join_han, normalise
-from apgrpo_hf.weights import load_quietly
+from apgrpo_hf.models.weights import load_model
 
 DEFAULT_JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 Pair = tuple[str, str]
@@ -38,12 +38,9 @@ class Judge:
             raise InputError(
                 f"The default judge knows only English. Name an NLI model that knows {language!r}."
             )
-        try:
-            model, missing = load_quietly(AutoModelForSequenceClassification, name, dtype="float32")
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the judge {name}: {str(error).splitlines()[0]}") from error
+        model = load_model(AutoModelForSequenceClassification, name, dtype="float32")
         labels = {label.lower(): int(index) for index, label in model.config.id2label.items()}
-        if missing or "entailment" not in labels:
+        if "entailment" not in labels:
             raise InputError(f"{name} cannot judge: it is no classifier with the label `entailment`.")
         self.name, self._language, self._entailment = name, language, labels["entailment"]
         self.model = model.requires_grad_(False).to(device).eval()

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 import regex
 
-from apgrpo_hf.placeholder import between_placeholders
+from apgrpo_hf.text.placeholder import between_placeholders
 
 _HAN = regex.compile(r"\p{Han}")
 _BRACKETS = regex.compile(r"[\[\]()<>]")

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.tables import Columns, read_table
 from apgrpo_hf.metrics.normaliser import normalise
 from apgrpo_hf.metrics.ras import count_ras
-from apgrpo_hf.tables import Columns, read_table
 
 _ALPHAS = np.linspace(0, 1, 101)
 _SHARPNESSES = np.geomspace(0.1, 300, 80)

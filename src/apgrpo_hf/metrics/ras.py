@@ -7,7 +7,7 @@ import numpy as np
 
 from apgrpo_hf.kernels.abstention import WILDCARD, wildcard_alignment
 from apgrpo_hf.metrics.normaliser import normalise
-from apgrpo_hf.placeholder import PLACEHOLDER, between_placeholders
+from apgrpo_hf.text.placeholder import PLACEHOLDER, between_placeholders
 
 ALPHA = 0.5064
 

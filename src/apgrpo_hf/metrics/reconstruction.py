@@ -8,6 +8,7 @@ import sacrebleu
 
 from apgrpo_hf.metrics.function_words import FUNCTION_WORDS
 from apgrpo_hf.metrics.normaliser import join_han, normalise
+from apgrpo_hf.metrics.word_errors import count_word_errors
 
 ERROR_KINDS = ("substitutions", "deletions", "insertions")
 _KIND_OF = dict(zip(("substitute", "delete", "insert"), ERROR_KINDS, strict=True))
@@ -23,7 +24,7 @@ def reconstruction(
     words = jiwer.process_words(said, written)
     function_words = FUNCTION_WORDS if language == "en" else frozenset()
     errors: Counter[str] = Counter()
-    capped = shared = content = 0
+    shared = content = 0
     for reference, prediction, chunks in zip(
         words.references, words.hypotheses, words.alignments, strict=True
     ):
@@ -36,16 +37,15 @@ def reconstruction(
         errors.update(
             f"{'function' if word in function_words else 'content'}_{_KIND_OF[kind]}" for kind, word in wrong
         )
-        capped += min(len(wrong), len(reference))
         wanted, given = (
             Counter(w for w in text if w not in function_words) for text in (reference, prediction)
         )
         shared, content = shared + (wanted & given).total(), content + wanted.total() + given.total()
 
-    size = max(sum(map(len, words.references)), 1)
+    counts = count_word_errors(references, predictions, language)
     return {
-        "wer": errors.total() / size,
-        "capped_wer": capped / size,
+        "wer": counts.wer,
+        "capped_wer": counts.capped_wer,
         "cer": float(jiwer.cer(list(map(join_han, said)), list(map(join_han, written)))),
         "bleu4": min(sacrebleu.corpus_bleu(written, [said], force=True).score / 100, 1.0),
         "content_f1": 2 * shared / content if content else 1.0,

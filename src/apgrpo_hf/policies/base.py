@@ -1,92 +1,54 @@
-"""What trainers and evaluation ask of any model family."""
+"""What trainers and inference ask of any model family."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
-import regex
 import torch
-from torch import Tensor, nn
+from transformers import AutoProcessor
 
-from apgrpo_hf.placeholder import PLACEHOLDER
-from apgrpo_hf.policies.trainable import Trainable
-from apgrpo_hf.policies.vocabulary import placeholder_token
-
-_HAN = regex.compile(r"\p{Han}")
+from apgrpo_hf.models.checkpoint import Checkpoint
+from apgrpo_hf.policies.completions import Completions, Scores, Word
+from apgrpo_hf.policies.weights.trainable import Trainable
 
 
-@dataclass
-class Completions:
-    """A group of token sequences for each clip. Tensors are clips by group by tokens."""
+@dataclass(frozen=True)
+class Usage:
+    """How a policy is being used just now. See `Policy.using`."""
 
-    tokens: Tensor
-    mask: Tensor
-    """True for real tokens, the end token included."""
-    temperature: float | None = None
-    """Set if sampled. `forward` then scores under the sampler's distribution, banned tokens and all."""
-    log_probs: Tensor | None = None
-    """What the sampler gave each token; NaN for a text that it did not write."""
-    values: Tensor | None = None
-    """What a value head expected before each token was drawn."""
-
-
-class Scores(NamedTuple):
-    log_probs: Tensor
-    """Clips by group by tokens; zero outside the mask."""
-    values: Tensor | None
-    """Likewise, from a policy with a value head."""
-
-
-class Word(NamedTuple):
-    text: str
-    probability: float
+    revisits_clips: bool = False
+    """What frozen weights make of a clip is worth keeping in memory."""
+    padding_stride: int = 1
+    """A family that pads clips to a window lets one frame stand for this many frames of padding."""
+    input_dropout: float = 0.0
+    """On the audio's encoding, when `forward` runs in training mode."""
+    in_lockstep: bool = False
+    """Under ZeRO-3, `forward` must call the same modules equally often on every process."""
 
 
 class Policy(Trainable, ABC):
     """A model with its processor. Clips are 16 kHz waveforms, and any prompt is the family's business.
 
-    Whatever a group can share (an encoder's output, a prompt's keys and values) is shared inside `sample`
-    and `forward`.
+    A family must give `sample`, `forward`, `texts`, `words` and `completions_of`, with `model_class` and
+    `lora_targets`. All else has a default, and `abilities` has what only some can do. Whatever a group
+    can share (an encoder's output, a prompt's keys and values) is shared inside `sample` and `forward`.
     """
 
     model_class: ClassVar[Any]
     usual_dtype: ClassVar[torch.dtype | str] = "auto"
-    config_overrides: ClassVar[dict[str, Any]] = {}
     takes_codebook: ClassVar[bool] = False
-    opening: ClassVar[str] = ""
-    """What the model writes before its first word."""
+    refused_keys: ClassVar[dict[str, str]] = {}
+    """Settings that the family cannot honour, each with the reason."""
+    adapt_recipes: ClassVar[str] = "whisper-tiny"
+    """The folder of the recipes that `adapt` runs on it."""
 
     def __init__(self, model: Any, processor: Any, language: str) -> None:
         super().__init__(model, processor)
         self.language = language
-        self.revisits_clips = False
-        """Set by trainers: what frozen weights make of a clip is then worth keeping in memory."""
-        self.padding_stride = 1
-        """See `pooling`."""
-        self.input_dropout = 0.0
-        """On the audio's encoding, when `forward` runs in training mode."""
-        self.value_head: nn.Linear | None = None
-        self.in_lockstep = False
-        """Set under ZeRO-3, where `forward` must call the same modules equally often on every process."""
-        self.seen_takes: set[str] = set()
-        """The fingerprints of what the weights were trained on, as far as is known."""
-        self.origin: str = model.name_or_path
-        """The model that the first stage of training started from."""
-        self.earlier_stages: list[dict[str, Any]] = []
-        """The summaries of the runs behind the adapter."""
-        self.end_token: int = processor.tokenizer.eos_token_id
-
-    @classmethod
-    @abstractmethod
-    def check_language(cls, name: str, language: str) -> None:
-        """Refuse a language that the checkpoint lacks, without loading weights."""
-
-    @classmethod
-    @abstractmethod
-    def load_processor(cls, name: str) -> Any: ...
+        self.usage = Usage()
 
     @abstractmethod
     def sample(
@@ -103,37 +65,32 @@ class Policy(Trainable, ABC):
 
         `top_p` narrows the draw, but as in TRL, not the distribution that gives the log-probabilities.
         `scored_next` promises that the next `forward` with gradients is for these clips and these weights,
-        so that it can go on from the sampler's encoding.
+        so that it can go on from the sampler's pass.
         """
 
     @abstractmethod
     def forward(self, clips: Sequence[np.ndarray], completions: Completions) -> Scores:
-        """Score each completion's tokens."""
+        """Score each completion."""
 
     @abstractmethod
-    def add_placeholder(self) -> None:
-        """Let the model write `<ph>`, as one token. It does nothing if the model can already."""
+    def texts(self, completions: Completions) -> list[str]:
+        """One text for each completion, clip after clip."""
 
     @abstractmethod
-    def forbid_placeholder(self) -> None:
-        """Make the model guess where it would abstain."""
-
-    @property
-    @abstractmethod
-    def max_completion_tokens(self) -> int: ...
+    def words(self, completions: Completions) -> list[list[Word]]:
+        """Each sampled completion's text as words, with the mean probability of a word's tokens."""
 
     @abstractmethod
-    def token_limit(self, seconds: float) -> int:
-        """Where sampling stops a clip of this length."""
-
-    @abstractmethod
-    def layer_stacks(self, seconds: float, text_tokens: int) -> list[tuple[nn.Module, int, int]]:
-        """To estimate memory: each stack of layers, its depth, and the rows that a clip puts through it."""
+    def completions_of(self, texts: Sequence[str]) -> Completions:
+        """Known transcripts, as groups of one."""
 
     @classmethod
-    def generation_config(cls, name: str) -> Any:
-        """The checkpoint's own, for a family that reads it."""
-        return None
+    def check(cls, checkpoint: Checkpoint, language: str) -> None:
+        """Refuse a base model that cannot write the language, without loading weights."""
+
+    @classmethod
+    def load_processor(cls, checkpoint: Checkpoint) -> Any:
+        return checkpoint.load(AutoProcessor)
 
     @property
     def tokenizer(self) -> Any:
@@ -144,111 +101,25 @@ class Policy(Trainable, ABC):
         return next(self.parameters()).device
 
     @property
-    def max_samples(self) -> int:
+    def max_samples(self) -> float:
         """In the longest clip that the model takes."""
-        return self.processor.feature_extractor.n_samples
+        return float("inf")
 
-    @contextmanager
-    def pooling(self, stride: int) -> Iterator[None]:
-        """A family that pads clips to a window lets one frame stand for `stride` frames of that padding."""
-        before, self.padding_stride = self.padding_stride, stride
-        try:
-            yield
-        finally:
-            self.padding_stride = before
+    def obstacle(self, text: str, seconds: float, *, as_sample: bool = False) -> str | None:
+        """Why the model cannot learn `text` for a clip this long, or could not have drawn it; else None."""
+        return None
 
     def note_rows(self, rows: Sequence[Mapping[str, Any]], clips: Sequence[np.ndarray]) -> None:
         """A family may spare itself work by what a dataset holds for these clips."""
 
-    def add_value_head(self) -> nn.Linear:
-        """It starts at zero, so that it puts no noise into the first advantages."""
-        width = self.model.get_output_embeddings().weight.shape[-1]
-        self.value_head = nn.Linear(width, 1, device=self.device)
-        for weight in self.value_head.parameters():
-            nn.init.zeros_(weight)
-        return self.value_head
-
-    @property
-    def placeholder(self) -> int | None:
-        return placeholder_token(self.tokenizer)
-
-    def token_ids(self, text: str) -> list[int]:
-        """The completion that writes `text`, end token included. Control tokens in it stay plain text."""
-        placeholder, ids = self.placeholder, []
-        for index, stretch in enumerate([text] if placeholder is None else text.split(PLACEHOLDER)):
-            if index and placeholder is not None:
-                ids.append(placeholder)
-            if stretch.strip():
-                spaced = (" " if index else self.opening) + stretch.strip()
-                ids += self.tokenizer.encode(spaced, add_special_tokens=False, split_special_tokens=True)
-        return [*ids, self.end_token]
-
-    def completions_of(self, texts: Sequence[str]) -> Completions:
-        """Known transcripts, as groups of one."""
-        rows = [torch.tensor(self.token_ids(text), device=self.device) for text in texts]
-        tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)[:, None]
-        return Completions(tokens.clamp(min=0), tokens >= 0)
-
-    @abstractmethod
-    def can_sample(self, tokens: list[int]) -> bool: ...
-
-    def with_first_texts(self, completions: Completions, texts: Sequence[str | None]) -> Completions:
-        """Each group with that text for its first sample, unless it is None or cannot be sampled."""
-        rows = {clip: self.token_ids(text) for clip, text in enumerate(texts) if text is not None}
-        rows = {clip: ids for clip, ids in rows.items() if self.can_sample(ids)}
-        more = max([0, *(len(ids) - completions.tokens.shape[-1] for ids in rows.values())])
-        assert completions.log_probs is not None
-        tokens, mask, log_probs = (
-            nn.functional.pad(each, (0, more))
-            for each in (completions.tokens, completions.mask, completions.log_probs)
-        )
-        for clip, ids in rows.items():
-            tokens[clip, 0, : len(ids)] = torch.tensor(ids)
-            mask[clip, 0] = torch.arange(mask.shape[-1]) < len(ids)
-            log_probs[clip, 0] = torch.where(mask[clip, 0], torch.nan, 0)
-        return Completions(tokens, mask, completions.temperature, log_probs)
-
-    def texts(self, completions: Completions) -> list[str]:
-        """One text a completion, clip after clip."""
-        rows = zip(completions.tokens.flatten(0, 1).cpu(), completions.mask.flatten(0, 1).cpu(), strict=True)
-        return [self.transcript(tokens[mask].tolist()) for tokens, mask in rows]
-
-    def transcript(self, tokens: list[int]) -> str:
-        return self._decode(tokens).strip()
-
-    def finished(self, completions: Completions) -> Tensor:
-        """Clips by group: False where the length limit, not the model, ended the text."""
-        return ((completions.tokens == self.end_token) & completions.mask).any(dim=-1)
-
     def greedy(self, clips: Sequence[np.ndarray]) -> Completions:
         return self.sample(clips, 1, 0.0, [0] * len(clips))
 
-    def words(self, completions: Completions) -> list[list[Word]]:
-        """Each completion's text as words, with the mean probability of a word's tokens."""
-        assert completions.log_probs is not None
-        parts = (
-            each.flatten(0, 1).cpu() for each in (completions.tokens, completions.mask, completions.log_probs)
-        )
-        return [
-            self._words(tokens[mask].tolist(), log_probs[mask].exp().tolist())
-            for tokens, mask, log_probs in zip(*parts, strict=True)
-        ]
-
-    def _words(self, tokens: list[int], probabilities: list[float]) -> list[Word]:
-        pieces = [self._decode([token]) for token in tokens]
-        starts = [0]
-        for index, piece in enumerate(pieces[1:], start=1):
-            # Chinese has no spaces, so there a word ends with any token that completes a character.
-            if piece[:1].isspace() or _HAN.match(self._decode(tokens[starts[-1] : index])[-1:]):
-                starts.append(index)
-        words = []
-        for start, end in zip(starts, [*starts[1:], len(tokens)], strict=True):
-            # Doubt about a comma is not doubt about the word before it.
-            voiced = [i for i in range(start, end) if any(c.isalnum() or c == "\ufffd" for c in pieces[i])]
-            if text := self._decode(tokens[start:end]).strip():
-                words.append(Word(text, float(np.mean([probabilities[i] for i in voiced or [start]]))))
-        # A family's `transcript` may leave out words that open the answer.
-        return words[max(0, len(self._decode(tokens).split()) - len(self.transcript(tokens).split())) :]
-
-    def _decode(self, tokens: list[int]) -> str:
-        return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    @contextmanager
+    def using(self, **changes: Any) -> Iterator[None]:
+        """Change fields of `usage` for a while."""
+        before, self.usage = self.usage, replace(self.usage, **changes)
+        try:
+            yield
+        finally:
+            self.usage = before

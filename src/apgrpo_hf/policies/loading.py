@@ -1,75 +1,140 @@
-"""Loads a model or an adapter as the policy of its family."""
+"""Finds a model's family, checks what needs no weights, and loads it as a policy."""
 
-import os
+from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import PeftModel
+from safetensors import SafetensorError
 from transformers import AutoTokenizer
+from transformers.models.auto.modeling_auto import MODEL_FOR_CTC_MAPPING_NAMES
 
-from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.hardware.devices import best_device
+from apgrpo_hf.models.checkpoint import CODEBOOK_SETTINGS, Checkpoint
+from apgrpo_hf.models.run import Lineage, Run
+from apgrpo_hf.models.weights import load_model
+from apgrpo_hf.policies.abilities import Abstains
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.weights import load_quietly
 
 # By `model_type`. A family's model code takes seconds to import, so it waits until it is wanted.
 FAMILIES = {
-    "whisper": "whisper.WhisperPolicy",
-    "qwen2_5_omni": "qwen_omni.QwenOmniPolicy",
-    "qwen2_5_omni_thinker": "qwen_omni.QwenOmniPolicy",
-    "audioflamingo3": "audio_flamingo.AudioFlamingoPolicy",
+    "whisper": "whisper.policy.WhisperPolicy",
+    "qwen2_5_omni": "audio_lm.qwen_omni.QwenOmniPolicy",
+    "qwen2_5_omni_thinker": "audio_lm.qwen_omni.QwenOmniPolicy",
+    "audioflamingo3": "audio_lm.audio_flamingo.AudioFlamingoPolicy",
+    **dict.fromkeys(MODEL_FOR_CTC_MAPPING_NAMES, "ctc.policy.CTCPolicy"),
 }
+_TEXT_MODELS = "text_lm.policy.CausalLMPolicy"
 
 
-def best_device() -> torch.device:
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    if device.type == "cuda":
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
-    return device
-
-
-def check_model(name: str, language: str, codebook: str | None = None) -> type[Policy]:
-    """The family of `name`, after the checks that need no weights."""
-    base = checkpoints.base_model(name)
-    config = checkpoints.read_config(base)
-    kind = config.get("model_type")
-    is_text_model = kind not in FAMILIES and any(
+def family_of(config: dict[str, Any], name: str) -> type[Policy]:
+    kind = config.get("model_type", "")
+    is_text_model = any(
         each.endswith(("ForCausalLM", "LMHeadModel")) for each in config.get("architectures") or ()
     )
     if kind not in FAMILIES and not is_text_model:
         raise InputError(
-            f"{name} is a {kind} model. The supported families: Whisper, Qwen2.5-Omni and "
-            f"Audio Flamingo 3 (model types {', '.join(FAMILIES)}), and causal language models."
+            f"{name} is a {kind} model. The supported families: Whisper, CTC models such as Parakeet and "
+            "wav2vec2, Qwen2.5-Omni, Audio Flamingo 3, and causal language models."
         )
-    needs_codebook = is_text_model and not checkpoints.find(name, checkpoints.CODEBOOK_SETTINGS)
-    if codebook and not needs_codebook:
-        raise InputError(f"{name} hears already, so it takes no other codebook. Leave that out.")
-    if needs_codebook and checkpoints.is_adapter(name):
-        raise InputError(f"{name} is an adapter for text. Merge it into its model first.")
-    if needs_codebook and not codebook:
+    module, _, policy = FAMILIES.get(kind, _TEXT_MODELS).rpartition(".")
+    return getattr(import_module(f"{__package__}.{module}"), policy)
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """All that checks may ask of a model, and all known before its weights load."""
+
+    name: str
+    family: type[Policy]
+    language: str
+    lineage: Lineage
+    processor: Any
+
+    @classmethod
+    def of(cls, policy: Policy) -> "ModelFacts":
+        return cls(policy.model.name_or_path, type(policy), policy.language, policy.lineage, policy.processor)
+
+    @property
+    def has_placeholder(self) -> bool:
+        return issubclass(self.family, Abstains) and self.family.placeholder_in(self.processor) is not None
+
+    def refuse_keys(self, **settings: Any) -> None:
+        for key, reason in self.family.refused_keys.items():
+            if settings.get(key):
+                raise InputError(f"{self.name} cannot take `{key}`: {reason}. Leave it out.")
+
+
+class PolicySource:
+    """A checkpoint that has passed the checks that need no weights."""
+
+    def __init__(
+        self, model: str | Path | Checkpoint, language: str | None = None, codebook: str | Path | None = None
+    ) -> None:
+        self.checkpoint = model if isinstance(model, Checkpoint) else Checkpoint(str(model))
+        self.lineage = Lineage.of(self.checkpoint)
+        self.language = language or self.lineage.language
+        self.family = family_of(self.checkpoint.base.config, self.checkpoint.name)
+        self._codebook = Checkpoint(str(codebook)) if codebook else None
+        self._check_codebook()
+        self.family.check(self.checkpoint.base, self.language)
+
+    def _check_codebook(self) -> None:
+        name = self.checkpoint.name
+        needs_codebook = self.family.takes_codebook and not self.checkpoint.find(CODEBOOK_SETTINGS)
+        if self._codebook and not needs_codebook:
+            raise InputError(f"{name} hears already, so it takes no other codebook. Leave that out.")
+        if needs_codebook and self.checkpoint.is_adapter:
+            raise InputError(f"{name} is an adapter for text. Merge it into its model first.")
+        if needs_codebook and not self._codebook:
+            raise InputError(
+                f"{name} is a text model. Train it to hear, with a `codebook` from `apgrpo fit-codebook`."
+            )
+
+    @cached_property
+    def facts(self) -> ModelFacts:
+        return ModelFacts(self.checkpoint.name, self.family, self.language, self.lineage, self.processor())
+
+    def processor(self) -> Any:
+        """The base model's, with whatever an adapter has changed in it."""
+        checkpoint = self.checkpoint
+        hearing = {"codebook": self._codebook or checkpoint} if self.family.takes_codebook else {}
+        processor = self.family.load_processor(checkpoint.base, **hearing)
+        if checkpoint.config.get("trainable_token_indices") and checkpoint.find("tokenizer.json"):
+            processor.tokenizer = checkpoint.load(AutoTokenizer)
+        return processor
+
+    def load(self, dtype: torch.dtype | str | None = None, **options: Any) -> Policy:
+        """`options` go to the model's `from_pretrained`."""
+        model = load_weights(
+            self.family.model_class, self.checkpoint, dtype or self.family.usual_dtype, **options
+        )
+        policy = self.family(model, self.facts.processor, self.language)
+        policy.lineage, policy.revision = self.lineage, self.checkpoint.base.revision
+        return policy.eval()
+
+
+def load_weights(model_class: Any, checkpoint: Checkpoint, dtype: torch.dtype | str, **options: Any) -> Any:
+    """A model, or an adapter on its base and ready to train further."""
+    base, run = checkpoint.base, Run.read(checkpoint)
+    if run and run.base_weights and base.is_local and run.base_weights != base.weights_fingerprint():
         raise InputError(
-            f"{name} is a text model. Train it to hear, with a `codebook` from `apgrpo fit-codebook`."
+            f"{checkpoint.name} was trained on other weights than {base.name} holds now. "
+            "Restore that model, or train again."
         )
-    module, policy = FAMILIES.get(str(kind), "causal_lm.CausalLMPolicy").split(".")
-    family = getattr(import_module(f"{__package__}.{module}"), policy)
-    family.check_language(base, language)
-    return family
-
-
-def load_processor(family: Any, name: str, codebook: str | None = None) -> Any:
-    """The base model's, with whatever an adapter has changed in it."""
-    base = checkpoints.base_model(name)
-    if family.takes_codebook:
-        processor = family.load_processor(base, codebook or name)
-    else:
-        processor = family.load_processor(base)
-    if checkpoints.read_config(name).get("trainable_token_indices") and checkpoints.find(
-        name, "tokenizer.json"
-    ):
-        processor.tokenizer = AutoTokenizer.from_pretrained(name)
-    return processor
+    model = load_model(model_class, base.portable_name, revision=base.revision, dtype=dtype, **options)
+    if not checkpoint.is_adapter:
+        return model
+    try:
+        return PeftModel.from_pretrained(
+            model, checkpoint.name, revision=checkpoint.revision, is_trainable=True, torch_device="cpu"
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(f"The adapter's weights in {checkpoint.name} are damaged: {error}") from error
 
 
 def load_policy(
@@ -79,30 +144,50 @@ def load_policy(
     dtype: torch.dtype | None = None,
     device: torch.device | str = "cpu",
     codebook: str | Path | None = None,
+    revision: str | None = None,
 ) -> Policy:
-    """Load a Hub id, a model's folder or a run's folder. An adapter comes ready to train further.
+    """Load a model as a policy, which is what the trainers train. An adapter comes ready to train further.
 
-    Without a `dtype`, Whisper is loaded in float32 and any other model as it is stored.
-    `codebook` is for a text model that has not been trained to hear yet.
+    Args:
+        name: A Hub id, a model's folder or a run's folder.
+        language: A code such as `en`. By default the run's own, or else English.
+        dtype: By default float32 for Whisper and CTC models, and for any other model as it is stored.
+        device: Where to put it.
+        codebook: For a text model that has not been trained to hear yet.
+        revision: A branch, tag or commit on the Hub.
+
+    Example:
+        ```python
+        import soundfile
+
+        from apgrpo_hf import load_policy
+
+        policy = load_policy("nvidia/parakeet-ctc-0.6b")
+        samples, _ = soundfile.read("recordings/clip00.wav", dtype="float32")  # 16 kHz, mono
+        print(policy.texts(policy.sample([samples], group_size=4, temperature=0.8, seeds=[0])))
+        ```
     """
-    name, codebook = str(name), str(codebook) if codebook else None
-    summary = checkpoints.run_summary(name)
-    language = language or summary.get("language", "en")
-    family = check_model(name, language, codebook)
-    processor = load_processor(family, name, codebook)
-    base = checkpoints.portable_name(checkpoints.base_model(name))
-    model = _load_weights(family, base, dtype or family.usual_dtype)
-    if checkpoints.is_adapter(name):
-        model = PeftModel.from_pretrained(model, name, is_trainable=True, torch_device="cpu")
-    policy = family(model, processor, language)
-    policy.origin = checkpoints.origin(name)
-    policy.seen_takes = checkpoints.seen_takes(name) | checkpoints.seen_takes(base)
-    policy.earlier_stages = summary.get("stages", [])
-    return policy.to(device).eval()
+    return PolicySource(Checkpoint(str(name), revision), language, codebook).load(dtype).to(device)
 
 
-def _load_weights(family: type[Policy], name: str, dtype: torch.dtype | str) -> Any:
-    model, missing = load_quietly(family.model_class, name, dtype=dtype, **family.config_overrides)
-    if missing:
-        raise InputError(f"{name} is not a whole model: it lacks the weights {missing[0]}.")
-    return model
+def as_policy(model: Any, processor: Any = None, language: str | None = None) -> Policy:
+    """Wrap a loaded `transformers` or PEFT model. Without a `processor`, its checkpoint gives one."""
+    bare = model.get_base_model() if isinstance(model, PeftModel) else model
+    name, config = bare.name_or_path, bare.config.to_dict() | {"architectures": [type(bare).__name__]}
+    if processor is None and not name:
+        raise InputError("The model was not loaded from a checkpoint, so give its `processing_class`.")
+    lineage = Lineage.of(Checkpoint(name)) if name else Lineage(name)
+    language = language or lineage.language
+    if processor is None:
+        processor = PolicySource(name, language).processor()
+    policy = family_of(config, name)(model, processor, language)
+    policy.lineage = lineage
+    return policy
+
+
+def load_for_inference(source: PolicySource, device: torch.device | str | None = None) -> Policy:
+    policy = source.load().to(device or best_device()).requires_grad_(False)
+    # Merged, an adapter costs no time. A model in fewer bits would double its memory to merge it.
+    if policy.model.dtype == torch.float32:
+        policy.merge_adapter()
+    return policy

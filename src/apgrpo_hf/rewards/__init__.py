@@ -38,15 +38,39 @@ def load_rewards(
     settings: dict[str, Any] | None = None,
     device: str = "cpu",
 ) -> list[Any]:
-    """Build rewards by name for a prepared dataset. `settings` maps a name to that reward's options."""
-    settings = settings or {}
+    """Build rewards by name, to call yourself or to give to a trainer with options of your own.
+
+    Args:
+        names: Of `REWARDS`, such as `default` and `consensus`.
+        dataset: The folder of a prepared dataset. Whatever a reward fits is fitted on its training clips.
+        settings: For a reward's name, its options.
+        device: Where a reward's own model or kernel runs.
+
+    Example:
+        ```python
+        from datasets import load_dataset
+
+        from apgrpo_hf import load_rewards
+
+        (reward,) = load_rewards(["default"], "data/mine", {"default": {"confidence": 0.7}})
+        clip = load_dataset("data/mine")["train"][0]
+        texts = ["open the window", "open the door"]
+        print(reward(texts, **{name: [value] * len(texts) for name, value in clip.items()}))
+        ```
+    """
+    prepared = dataset if isinstance(dataset, PreparedDataset) else PreparedDataset.open(dataset)
+    return build_rewards(names, RewardContext.of_dataset(prepared, device), settings)
+
+
+def build_rewards(
+    funcs: Sequence[Any], context: RewardContext, settings: dict[str, Any] | None = None
+) -> list[Any]:
+    """Those that are given by name. Any other is a reward already."""
+    names, settings = [each for each in funcs if isinstance(each, str)], settings or {}
     if unknown := [name for name in names if name not in REWARDS]:
         raise InputError(f"Unknown reward {unknown[0]!r}. The rewards: {', '.join(REWARDS)}.")
     if unused := [name for name in settings if name not in names]:
         raise InputError(f"reward_settings has options for {unused[0]!r}, which is not among the rewards.")
     for name, options in settings.items():
         check_options(name, REWARDS[name], options)
-    context = RewardContext(
-        dataset if isinstance(dataset, PreparedDataset) else PreparedDataset.open(dataset), device
-    )
-    return [REWARDS[name](context, **settings.get(name, {})) for name in names]
+    return [REWARDS[each](context, **settings.get(each, {})) if each in names else each for each in funcs]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from apgrpo_hf import checkpoints
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics import normalise
+from apgrpo_hf.models.checkpoint import Checkpoint
+from apgrpo_hf.models.weights import load_model
 from apgrpo_hf.rewards.context import RewardContext
 
 
@@ -16,7 +17,7 @@ class BertScoreReward:
     def __init__(
         self, context: RewardContext, *, model: str = "FacebookAI/roberta-large", layer: int = 17
     ) -> None:
-        if layer > (layers := checkpoints.read_config(model).get("num_hidden_layers", 0)):
+        if layer > (layers := Checkpoint(model).config.get("num_hidden_layers", 0)):
             raise InputError(f"The reward 'bertscore' reads layer {layer}, and {model} has {layers}.")
         self._context, self._name, self._layer = context, model, layer
 
@@ -50,11 +51,9 @@ class BertScoreReward:
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
         from transformers import AutoModel, AutoTokenizer
-        from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-        # Under ZeRO-3, transformers would shard this model too.
-        unset_hf_deepspeed_config()
-        model = AutoModel.from_pretrained(self._name, num_hidden_layers=self._layer).requires_grad_(False)
+        model = load_model(AutoModel, self._name, unused=("pooler",), num_hidden_layers=self._layer)
+        model.requires_grad_(False)
         return AutoTokenizer.from_pretrained(self._name), model.to(self._context.device).eval()
 
 

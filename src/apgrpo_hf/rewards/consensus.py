@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean, median
 from typing import Any
 
-from rapidfuzz.distance import Levenshtein
+import numpy as np
 
-from apgrpo_hf.metrics import normalise
+from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.rewards.context import RewardContext
 
 
@@ -21,13 +20,14 @@ class ConsensusReward:
 
     def __call__(self, completions: Sequence[str], id: Sequence[str], **_: Any) -> list[float]:
         """Minus the mean word errors against every text of the group, over the group's median length."""
-        texts = [normalise(text, self._language, keep_bracketed=True).split() for text in completions]
         groups = defaultdict(list)
-        for clip, words in zip(id, texts, strict=True):
-            groups[clip].append(words)
-        return [
-            -self._weight
-            * fmean(Levenshtein.distance(words, other) for other in groups[clip])
-            / max(median(map(len, groups[clip])), 1)
-            for clip, words in zip(id, texts, strict=True)
-        ]
+        for index, clip in enumerate(id):
+            groups[clip].append(index)
+        rewards = [0.0] * len(completions)
+        for group in groups.values():
+            texts = [completions[index] for index in group]
+            for index in group:
+                own = [completions[index]] * len(group)
+                counts = count_word_errors(texts, own, self._language, keep_bracketed=True)
+                rewards[index] = -self._weight * float(counts.errors.mean() / max(np.median(counts.words), 1))
+        return rewards

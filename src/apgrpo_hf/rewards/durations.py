@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.tables import Columns, number, read_table
 from apgrpo_hf.spelling.alphabet import Alphabet
-from apgrpo_hf.tables import Columns, number, read_table
+from apgrpo_hf.spelling.speller import Sounds
 
-# A CTC model marks a sound's start and then writes blanks. Past this, the blanks are a pause.
-_LONGEST_HOLD_SECONDS = 0.2
 _USUAL_SECONDS, _LONGEST_SECONDS = 0.08, 1.0
 # A mean of fewer occurrences than this leans mostly on the wider mean behind it.
 _PRIOR_OCCURRENCES = 5
@@ -20,13 +19,6 @@ _TABLE = Columns(
     {"speaker": "speaker", "phone": "phone", "phoneme": "phone", "unit": "phone", "seconds": "seconds"},
     required=["phone", "seconds"],
 )
-
-
-def held_frames(ppg: np.ndarray, frame_seconds: float, alphabet: Alphabet) -> tuple[np.ndarray, np.ndarray]:
-    """The frames that hear a sound, and how many frames each lasts with the blanks after it."""
-    sounded = np.flatnonzero(np.isin(ppg.argmax(axis=1), list(alphabet.sounds.values())))
-    longest = max(1, round(_LONGEST_HOLD_SECONDS / frame_seconds))
-    return sounded, np.minimum(np.diff(sounded, append=len(ppg)), longest)
 
 
 @dataclass(frozen=True)
@@ -39,15 +31,14 @@ class Durations:
         return self.by_speaker.get(speaker or "", self.pooled)
 
     @classmethod
-    def fit(cls, alphabet: Alphabet, clips: Iterable[tuple[str, np.ndarray, float]]) -> "Durations":
-        """From each clip's speaker, PPG and length in seconds."""
+    def fit(cls, alphabet: Alphabet, clips: Iterable[tuple[str, Sounds]]) -> "Durations":
+        """From each clip's speaker and sounds."""
         size = alphabet.unknown + 1
         sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((2, size)))
-        for speaker, ppg, duration in clips:
-            best, frame_seconds = ppg.argmax(axis=1), duration / len(ppg)
-            sounded, holds = held_frames(ppg, frame_seconds, alphabet)
-            sums[speaker][0] += np.bincount(best[sounded], holds * frame_seconds, size)
-            sums[speaker][1] += np.bincount(best[sounded], np.diff(best, prepend=-1)[sounded] != 0, size)
+        for speaker, sounds in clips:
+            best = sounds.log_probs.argmax(axis=1)
+            sums[speaker][0] += np.bincount(best, sounds.holds * sounds.step_seconds, size)
+            sums[speaker][1] += np.bincount(best, sounds.is_new, size)
         pooled = _shrunk(sum(sums.values(), np.zeros((2, size))), np.full(size, _USUAL_SECONDS))
         return cls(pooled, {speaker: _shrunk(own, pooled) for speaker, own in sums.items()})
 

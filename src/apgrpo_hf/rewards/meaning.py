@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from apgrpo_hf import checkpoints
 from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.metrics.meaning import DEFAULT_JUDGE, Judge
+from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.rewards.context import RewardContext
 
 _STRAIGHT_FROM = 0.9
@@ -23,7 +23,7 @@ class MeaningReward:
         self.__name__ = "meaning" if gamma == 1 else f"meaning at gamma {gamma:g}"
         self._context, self._gamma, self._judge_name = context, gamma, judge
         if gamma:
-            checkpoints.config_path(judge)
+            Checkpoint(judge).require()
 
     @cached_property
     def _judge(self) -> Judge:

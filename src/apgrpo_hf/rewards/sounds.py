@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from apgrpo_hf.rewards.durations import Durations, held_frames
+from apgrpo_hf.rewards.durations import Durations
 from apgrpo_hf.spelling.alphabet import Alphabet
 from apgrpo_hf.spelling.places import place_of
+from apgrpo_hf.spelling.speller import Sounds, Speller
 
 SAME_PLACE, OTHER_PLACE = 0.4, 0.1
 _TINY = 1e-8
@@ -17,7 +18,7 @@ _TINY = 1e-8
 
 @dataclass(frozen=True)
 class SoundModel:
-    alphabet: Alphabet
+    speller: Speller
     confusion: np.ndarray
     """C(q, k): how far hearing k counts as q. The last row is for `alphabet.unknown`."""
     durations: Durations | None
@@ -28,23 +29,25 @@ class SoundModel:
         """The cost of a sound that nothing in a frame resembles."""
         return -math.log(self.confusion[-1].max() + _TINY)
 
-    def frames(self, ppg: np.ndarray, frame_seconds: float) -> np.ndarray:
-        """The frames to score. Most are blank: left as they are, they would measure length, not sound."""
-        sounded, holds = held_frames(ppg, frame_seconds, self.alphabet)
-        return sounded if self.durations is None else np.repeat(sounded, holds)
+    def frames(self, sounds: Sounds) -> np.ndarray:
+        """For each step of the sound's side, which of `sounds` it is."""
+        order = np.arange(len(sounds.holds))
+        return order if self.durations is None else np.repeat(order, sounds.holds)
 
     def frame_costs(self, ppg: np.ndarray) -> np.ndarray:
         """−log of the smoothed posteriors, frames by units."""
         return -np.log(np.exp(ppg) @ self.confusion.T + _TINY)
 
-    def steps(self, speaker: str | None, frame_seconds: float) -> np.ndarray:
+    def steps(self, speaker: str | None, step_seconds: float) -> np.ndarray:
         """How many steps of a path each unit takes."""
         if self.durations is None:
-            return np.ones(self.alphabet.unknown + 1, np.int64)
-        return np.maximum(np.round(self.durations.of(speaker) / frame_seconds), 1).astype(np.int64)
+            return np.ones(self.speller.alphabet.unknown + 1, np.int64)
+        return np.maximum(np.round(self.durations.of(speaker) / step_seconds), 1).astype(np.int64)
 
     def path(self, words: Sequence[str], steps: np.ndarray) -> np.ndarray:
-        units = np.array([unit for word in words for unit in self.alphabet.spell(word)], dtype=np.int64)
+        units = np.array(
+            [unit for word in words for unit in self.speller.alphabet.spell(word)], dtype=np.int64
+        )
         return np.repeat(units, steps[units])
 
 

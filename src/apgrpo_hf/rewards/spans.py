@@ -7,7 +7,7 @@ import numpy as np
 
 from apgrpo_hf.dataset.columns import HeardWord
 from apgrpo_hf.kernels import soft_dtw
-from apgrpo_hf.metrics.anchors import AnchorRule, gate
+from apgrpo_hf.metrics.anchors import AnchorRule, agreed_words, gate
 from apgrpo_hf.rewards.sounds import SoundModel
 from apgrpo_hf.spelling.words import spoken_words
 
@@ -31,21 +31,23 @@ class ClipEvidence:
 
     def __init__(
         self,
-        heard: list[HeardWord],
+        heard: list[list[HeardWord]],
         ppg: np.ndarray,
         duration: float,
         speaker: str | None,
         rule: AnchorRule,
         sounds: SoundModel,
     ) -> None:
-        self.heard = heard
-        self.ppg = np.asarray(ppg, np.float32)
-        self.anchors = rule.select(heard)
-        frame_seconds = duration / len(self.ppg)
-        frames = sounds.frames(self.ppg, frame_seconds)
-        self.times = (frames + 0.5) * frame_seconds
-        self.costs = sounds.frame_costs(self.ppg[frames])
-        self.steps = sounds.steps(speaker, frame_seconds)
+        """`heard` has each anchor model's words."""
+        self.heard, self.seconds = heard, duration
+        self.anchors = rule.select(agreed_words(heard[0], heard[1:], rule.language))
+        self.emissions = sounds.speller.emissions(ppg)
+        # Most frames are blank. Left in, they would make a span measure length, not sound.
+        sounded = sounds.speller.hear(ppg, duration)
+        frames = sounds.frames(sounded)
+        self.times = sounded.times[frames]
+        self.costs = sounds.frame_costs(sounded.log_probs[frames])
+        self.steps = sounds.steps(speaker, sounded.step_seconds)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A CTC model's output units, and how words are spelt in them."""
+"""The units of a CTC model that writes letters or phones."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -8,16 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from apgrpo_hf.spelling import espeak
+from apgrpo_hf.spelling.speller import LONGEST_HOLD_SECONDS, Sounds, Speller, with_unknown
 from apgrpo_hf.spelling.words import UNVOICEABLE
-
-# The log-probability, in any frame, of a sound that the model has no unit for.
-UNKNOWN_LOG_PROB = -15.0
 
 
 @dataclass
-class Alphabet:
-    """`units[i]` names column i of a PPG. One more index, `unknown`, stands for what has no unit."""
-
+class Alphabet(Speller):
     units: list[str]
     blank: int
     delimiter: int | None
@@ -26,8 +22,19 @@ class Alphabet:
     _spellings: dict[str, list[int]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
-    def unknown(self) -> int:
-        return len(self.units)
+    def alphabet(self) -> "Alphabet":
+        return self
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        return [
+            " " if index == self.delimiter else unit if self._is_sound(index) else ""
+            for index, unit in enumerate(self.units)
+        ]
+
+    def _is_sound(self, index: int) -> bool:
+        unit = self.units[index]
+        return index not in (self.blank, self.delimiter) and bool(unit.strip()) and unit[0] not in "<["
 
     @cached_property
     def sounds(self) -> dict[str, int]:
@@ -35,7 +42,7 @@ class Alphabet:
         return {
             unit if self.phonemes else unit.lower(): index
             for index, unit in enumerate(self.units)
-            if index not in (self.blank, self.delimiter) and unit.strip() and unit[0] not in "<["
+            if self._is_sound(index)
         }
 
     def spell(self, word: str) -> list[int]:
@@ -59,10 +66,24 @@ class Alphabet:
         ]
 
     def labels(self, words: Sequence[str]) -> np.ndarray:
-        """The CTC target for `words`: each one's units, then the delimiter if the model has one."""
+        """Each word's units, then the delimiter if the model has one."""
         end = [] if self.delimiter is None else [self.delimiter]
         return np.array([unit for word in words for unit in self.spell(word) + end], dtype=np.int64)
 
+    def text(self, labels: Sequence[int]) -> str:
+        return "".join(self.pieces[label] for label in labels)
+
+    def pack(self, log_probs: np.ndarray) -> np.ndarray:
+        return log_probs.astype(np.float16)
+
     def emissions(self, ppg: np.ndarray) -> np.ndarray:
-        """A PPG with the column for `unknown` added."""
-        return np.pad(np.asarray(ppg, np.float32), ((0, 0), (0, 1)), constant_values=UNKNOWN_LOG_PROB)
+        return with_unknown(ppg)
+
+    def hear(self, ppg: np.ndarray, seconds: float) -> Sounds:
+        ppg, frame_seconds = np.asarray(ppg, np.float32), seconds / len(ppg)
+        best = ppg.argmax(axis=1)
+        frames = np.flatnonzero(np.isin(best, list(self.sounds.values())))
+        longest = max(1, round(LONGEST_HOLD_SECONDS / frame_seconds))
+        holds = np.minimum(np.diff(frames, append=len(ppg)), longest)
+        is_new = np.diff(best, prepend=-1)[frames] != 0
+        return Sounds(ppg[frames], (frames + 0.5) * frame_seconds, holds, is_new, frame_seconds)

@@ -6,7 +6,7 @@ from functools import lru_cache
 import regex
 from num2words import num2words
 
-from apgrpo_hf.placeholder import between_placeholders
+from apgrpo_hf.text.placeholder import between_placeholders
 
 _PUNCTUATION = r""".,;:!?'"“”„«»¿¡।،؟\-–—"""
 _TOKEN = regex.compile(
@@ -16,6 +16,7 @@ _TOKEN = regex.compile(
     |(?P<symbol>.)""",
     regex.VERBOSE | regex.DOTALL,
 )
+_NOTE = regex.compile(r"\[[^\]]*\]|\([^)]*\)|<[^>]*>")
 # Enough for `..." `. Longer runs of spaces and punctuation would be a free way to pad a transcript.
 _FREE_GAP = 5
 _MAX_DIGITS = 12
@@ -51,6 +52,11 @@ def spoken_words(text: str, language: str = "en") -> tuple[str, ...]:
         elif len(token["gap"]) > _FREE_GAP:
             words.append(UNVOICEABLE * (len(token["gap"]) - _FREE_GAP))
     return tuple(words)
+
+
+def without_notes(text: str) -> str:
+    """A transcriber's note in brackets is not speech."""
+    return _NOTE.sub(" ", text)
 
 
 def voiceable_words(text: str, language: str) -> list[str]:

@@ -1,124 +1,205 @@
-"""What every speech trainer shares: batches of clips, validation, and keeping the best adapter."""
+"""What every speech trainer shares: the loop over batches of clips, and keeping the best weights."""
 
 import copy
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import LoraConfig
 from peft.helpers import disable_input_dtype_casting
-from transformers import TrainerControl, set_seed
+from transformers import set_seed
+from transformers.trainer_utils import PredictionOutput
 
-from apgrpo_hf.checkpoints import RUN_FORMAT_VERSION, RUN_SUMMARY, SEEN_TAKES
-from apgrpo_hf.corpora.records import CONTROL
-from apgrpo_hf.dataset.reading import require_columns, transcribed_rows, waveform, with_array_ppg
+from apgrpo_hf.audio.perturbation import augment, seed_of
+from apgrpo_hf.dataset.reading import require_columns, with_array_ppg
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.hub.cards import write_card
-from apgrpo_hf.hub.pushing import check_access, public_base_model, push_run
-from apgrpo_hf.metrics import count_word_errors, is_looping
-from apgrpo_hf.metrics.ras import count_ras
-from apgrpo_hf.outputs import write_json
-from apgrpo_hf.perturbation import add_white_noise, augment, seed_of
-from apgrpo_hf.placeholder import without_placeholders
+from apgrpo_hf.files.reading import read_json
+from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.hub.publisher import Publisher
+from apgrpo_hf.hub.pushing import push_run
+from apgrpo_hf.models.checkpoint import Checkpoint
+from apgrpo_hf.models.run import CHECKPOINT_STATE, TRAINER_STATE, Run, Stage, last_whole_checkpoint
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.training.checkpointing import CheckpointingTrainer
+from apgrpo_hf.policies.loading import ModelFacts
+from apgrpo_hf.training import validation
+from apgrpo_hf.training.batches import Batch, ByLength, collate, with_noise
 from apgrpo_hf.training.config import SpeechTrainingConfig
+from apgrpo_hf.training.hooks import HookedTrainer
+from apgrpo_hf.training.inputs import GivenData, GivenModel, call_model_init, refuse_unhonoured
 from apgrpo_hf.training.selection import BY_TRANSCRIPTS, Selection, Validation
-from apgrpo_hf.training.sharding import whole_weights
 
 _CURVES = ("loss", "reward", "coverage", "mu", "kl")
 _POINTS_A_CURVE = 200
+
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Batch:
-    """Not a mapping, so that Trainer leaves the rows as they are."""
-
-    rows: list[dict[str, Any]]
-    clips: list[np.ndarray]
-
-
-def collate(rows: list[dict[str, Any]]) -> Batch:
-    return Batch(rows, [waveform(row) for row in rows])
-
-
-def select_validation(dataset: Dataset, metric: str | None) -> Dataset:
-    """The clips that choose the checkpoint: no controls beside patients, and for WER, transcribed ones."""
-    require_columns(dataset, ("id", "audio"), "The validation split")
-    if "condition" in dataset.column_names and set(dataset["condition"]) != {CONTROL}:
-        dataset = dataset.select(
-            [index for index, condition in enumerate(dataset["condition"]) if condition != CONTROL]
-        )
-    if metric in BY_TRANSCRIPTS:
-        dataset = dataset.select(transcribed_rows(dataset))
-    if not len(dataset):
-        raise InputError(f"The validation split has no clip to measure {metric} on.")
-    return with_array_ppg(dataset)
-
-
-class SpeechTrainer(CheckpointingTrainer):
+class SpeechTrainer(HookedTrainer):
     """Subclasses turn a step's batches into model inputs, and give the loss summed over tokens."""
 
-    method: str
-    control: TrainerControl
+    method: ClassVar[str]
+    config_class: ClassVar[type[SpeechTrainingConfig]]
 
     def __init__(
         self,
-        model: Policy,
-        args: SpeechTrainingConfig,
-        train_dataset: Dataset,
-        eval_dataset: Dataset,
+        model: Any = None,
+        args: SpeechTrainingConfig | None = None,
+        train_dataset: Dataset | str | Path | None = None,
+        eval_dataset: Dataset | None = None,
         peft_config: LoraConfig | None = None,
-        **trainer_options: Any,
+        *,
+        language: str | None = None,
+        processing_class: Any = None,
+        model_init: Callable[..., Any] | None = None,
+        callbacks: list[Any] | None = None,
+        optimizers: tuple[Any, Any] = (None, None),
+        optimizer_cls_and_kwargs: Any = None,
+        **unhonoured: Any,
     ) -> None:
-        require_columns(train_dataset, ("id", "audio"), "The training split")
-        eval_dataset = select_validation(eval_dataset, args.metric_for_best_model)
-        if peft_config is not None or not (model.has_adapter or model.trains_whole):
-            set_seed(args.seed)
-            model.add_adapter(peft_config or LoraConfig(r=16, lora_alpha=32))
-        self._pushes = args.push_to_hub
-        if self._pushes:
-            if model.has_adapter:
-                public_base_model(model.model.name_or_path, args.hub_base_model)
-            check_access(args.destination())
+        refuse_unhonoured(unhonoured)
+        if (model is None) == (model_init is None) or (model_init and any(optimizers)):
+            raise InputError("Give either a `model`, or a `model_init` and no `optimizers`.")
+        self.args = args = args or self.config_class()
+        seed = args.seed
+        if not isinstance(args, self.config_class):
+            raise InputError(f"`args` must be a {self.config_class.__name__}, not a {type(args).__name__}.")
+        data = GivenData.of(train_dataset, eval_dataset, seed)
+
+        def given_model() -> GivenModel:
+            set_seed(seed)
+            own = call_model_init(model_init) if model_init else model
+            return GivenModel(own, processing_class, language or data.language)
+
+        given = given_model()
+        self.check(given.facts, args, peft_config)
+        clips, held_out = self._choose_clips(data, given.facts)
+        held_out = validation.select_validation(held_out, args.metric_for_best_model)
+        self._peft_config, self._has_trained = peft_config, False
+        self._new_model = given_model if model_init else None
+        self._adopt(given.policy())
+        self._publisher = Publisher(args.destination() if args.push_to_hub else None, args.hub_base_model)
+        self._publisher.check(self.policy.model.name_or_path if self.policy.has_adapter else None)
+        if args.push_to_hub:
             # Trainer's own push would send the whole output folder, and in public.
             args = copy.copy(args)
             args.push_to_hub = False
-        super().__init__(model, args, collate, with_array_ppg(train_dataset), eval_dataset, **trainer_options)
+        super().__init__(
+            self.policy,
+            args,
+            collate,
+            with_array_ppg(self._learnable(clips)),
+            held_out,
+            callbacks=callbacks,
+            optimizers=optimizers,
+            optimizer_cls_and_kwargs=optimizer_cls_and_kwargs,
+        )
         # The loss is already divided by the tokens of the whole step.
         self.loss_is_scaled_for_ga = True
-        self.policy = model
-        if args.needs_reference:
-            model.freeze_reference()
-        model.revisits_clips = True
-        model.in_lockstep = (
-            self.is_deepspeed_enabled and self.accelerator.state.deepspeed_plugin.zero_stage == 3
-        )
         self.data_description: dict[str, Any] = {}
         """What the card says of the data. It must name no speaker and no path."""
         self.selection = Selection(str(args.metric_for_best_model))
         self._step_metrics: dict[str, list[float]] = defaultdict(list)
 
+    @classmethod
+    def check(cls, model: ModelFacts, args: Any, peft_config: LoraConfig | None) -> None:
+        """Refuse what the model's family cannot do, before its weights load."""
+        model.refuse_keys(**vars(args))
+        if peft_config is not None:
+            model.family.resolve_targets(peft_config.target_modules, model.name)
+
+    def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
+        """The training and validation clips, with the columns that the method may see."""
+        return data.training, data.validation
+
+    def _learnable(self, clips: Dataset) -> Dataset:
+        """Those of the training clips that the loaded policy can learn from."""
+        return clips
+
+    def _adopt(self, policy: Policy) -> None:
+        """Make a policy ready to train, and start anew whatever state the method keeps."""
+        if self._peft_config is not None or not (policy.has_adapter or policy.trains_whole):
+            set_seed(self.args.seed)
+            policy.add_adapter(self._peft_config or LoraConfig(r=16, lora_alpha=32))
+        if self.args.needs_reference:
+            policy.freeze_reference()
+        self.policy = policy
+
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
-        """One dictionary a batch, holding at least `batch` and `completions`."""
+        """One dictionary for each batch, holding at least `batch` and `completions`."""
         raise NotImplementedError
 
     def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
         raise NotImplementedError
 
     def _clip_metrics(self, texts: list[str], batch: Batch) -> dict[str, list[float]]:
-        """Validation figures besides WER, one value a clip; NaN where there is none."""
         return {}
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, **options: Any) -> Any:
+        """Train, then leave the best weights on validation both in the model and in `output_dir`."""
+        if any(value is not None for value in options.values()):
+            raise InputError(f"`train` honours only resume_from_checkpoint, not {', '.join(options)}.")
+        with self._writing():
+            checkpoint = self._checkpoint_to_resume(resume_from_checkpoint)
+            if self._new_model and self._has_trained:
+                self._start_anew(self._new_model().policy())
+            self.args.eval_on_start, self._has_trained = not checkpoint, True
+            self.selection.history.clear()
+            with self._training_conditions():
+                result = super().train(checkpoint)
+                if self.selection.history[-1].step != self.state.global_step:
+                    self._validate_and_select()
+            self._finish()
+        return result
+
+    def _writing(self) -> AbstractContextManager:
+        return self.output.claimed(may_be_used=True) if self.args.should_save else nullcontext()
+
+    def _checkpoint_to_resume(self, wanted: str | bool | None) -> str | None:
+        folder, wanted = self.output.path, wanted or self.args.resume_from_checkpoint
+        if wanted is True and not (wanted := str(last_whole_checkpoint(folder) or "")):
+            raise InputError(f"{folder} holds no whole checkpoint to resume from.")
+        if not wanted and (folder / self.policy.weights_file).exists():
+            raise InputError(f"{folder} already holds a model. Choose another output_dir, or resume.")
+        return str(wanted) if wanted else None
+
+    def _start_anew(self, policy: Policy) -> None:
+        self._adopt(policy)
+        self.model = self.model_wrapped = (
+            policy.to(self.args.device) if self.place_model_on_device else policy
+        )
+        self.optimizer = self.lr_scheduler = None
+
+    def _training_conditions(self) -> ExitStack:
+        args, stack = self.args, ExitStack()
+        is_sharded = self.is_deepspeed_enabled and self.accelerator.state.deepspeed_plugin.zero_stage == 3
+        stack.enter_context(self.policy.using(revisits_clips=True, in_lockstep=is_sharded, **args.usage))
+        # PEFT would copy each adapter's input to float32, only for mixed precision to copy it back.
+        stack.enter_context(disable_input_dtype_casting(self.policy, active=args.bf16))
+        # fp16 training overflows by design, and skips those steps itself.
+        for weight in () if args.fp16 else self.policy.parameters():
+            if weight.requires_grad:
+                stack.enter_context(weight.register_hook(_refuse_non_finite))
+        return stack
+
+    def _finish(self) -> None:
+        self.accelerator.wait_for_everyone()
+        self._load_weights(self.output.path / self.policy.weights_file)
+        if self.args.should_save:
+            self.state.save_to_json(str(self.output.file(TRAINER_STATE)))
+            has_learnt = self.selection.best.step > 0
+            self.summary().write(
+                self.output, self._seen_takes() if has_learnt else self.policy.lineage.seen_takes
+            )
+            logger.log(logging.INFO if has_learnt else logging.WARNING, self.selection.verdict())
+            self._publisher.finish(self.output)
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
@@ -141,12 +222,16 @@ class SpeechTrainer(CheckpointingTrainer):
         for clip, row in zip(batch.clips, batch.rows, strict=True):
             if self.args.augment:
                 clip = augment(clip, self._seed(row["id"], "augment"), self.policy.max_samples)
-            clips.append(self._with_noise(clip, self._seed(row["id"], "noise")))
+            clips.append(with_noise(clip, self.args.noise_ratios(), self._seed(row["id"], "noise")))
         return Batch(batch.rows, clips)
 
-    def _with_noise(self, clip: np.ndarray, seed: int) -> np.ndarray:
-        ratios = self.args.noise_ratios()
-        return add_white_noise(clip, ratios[seed % len(ratios)], seed)
+    def _scored(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
+        """Each token's log-probability. A given text may not fit a clip that was sped up, and is left out."""
+        log_probs = model(inputs["batch"].clips, inputs["completions"]).log_probs
+        is_unfit = log_probs.isneginf()
+        if count := int(is_unfit.sum()):
+            self._record("unfit_texts", count)
+        return log_probs.masked_fill(is_unfit, 0.0)
 
     def compute_loss(
         self,
@@ -176,66 +261,35 @@ class SpeechTrainer(CheckpointingTrainer):
             self._step_metrics.clear()
         super().log(logs, start_time)
 
-    def train(self, resume_from_checkpoint: str | bool | None = None, **options: Any) -> Any:
-        """Train, then leave the best adapter on validation both in the model and in `output_dir`."""
-        output = Path(self.args.output_dir)
-        if not resume_from_checkpoint and (output / self.policy.weights_file).exists():
-            raise InputError(f"{output} already holds a model. Choose another output_dir, or resume.")
-        self.args.eval_on_start = not resume_from_checkpoint
-        self.selection.history.clear()
-        # fp16 training overflows by design, and skips those steps itself.
-        watched = (
-            [] if self.args.fp16 else [weight for weight in self.policy.parameters() if weight.requires_grad]
-        )
-        with ExitStack() as hooks, self.policy.pooling(self.args.padding_stride):
-            # PEFT would copy each adapter's input to float32, only for mixed precision to copy it back.
-            hooks.enter_context(disable_input_dtype_casting(self.policy, active=self.args.bf16))
-            for weight in watched:
-                hooks.enter_context(weight.register_hook(_refuse_non_finite))
-            result = super().train(resume_from_checkpoint, **options)
-        if self.selection.history[-1].step != self.state.global_step:
-            self._evaluate(None, None)
-        self.accelerator.wait_for_everyone()
-        self._load_weights(output / self.policy.weights_file)
-        if self.args.should_save:
-            self.state.save_to_json(str(output / "trainer_state.json"))
-            if self.selection.best.step:
-                self.policy.seen_takes = self._seen_takes()
-            write_json(output / SEEN_TAKES, sorted(self.policy.seen_takes))
-            write_json(output / RUN_SUMMARY, self.summary())
-            write_card(output)
-            level = logging.INFO if self.selection.best.step else logging.WARNING
-            logger.log(level, self.selection.verdict())
-            if self._pushes:
-                logger.info("Pushed to %s.", self.push_to_hub())
-        return result
-
-    def summary(self) -> dict[str, Any]:
-        """The content of run.json. `stages` ends with this run, after those behind its starting adapter."""
+    def summary(self) -> Run:
+        """The content of run.json."""
         logged = [entry for entry in self.state.log_history if "loss" in entry]
-        outcome = {
-            "method": self.method,
-            "chosen_by": self.selection.metric,
-            "best_step": self.selection.best.step,
-            "helped": self.selection.best.step > 0 and (self.selection.metric != "last" or None),
-            "verdict": self.selection.verdict(),
-        }
-        stage = outcome | {
-            "data": self.data_description | {"training_clips": len(self.train_dataset)},
-            "settings": self._settings(),
-            "validation": [
+        selection, policy = self.selection, self.policy
+        stage = Stage(
+            method=self.method,
+            chosen_by=selection.metric,
+            best_step=selection.best.step,
+            helped=selection.best.step > 0 and (selection.metric != "last" or None),
+            verdict=selection.verdict(),
+            data=self.data_description | {"training_clips": len(self.train_dataset)},
+            settings=self._settings(),
+            validation=[
                 {"step": entry.step, **entry.metrics, "rejected": entry.rejected}
-                for entry in self.selection.history
+                for entry in selection.history
             ],
-            "curves": [
+            curves=[
                 {name: entry[name] for name in ("step", *_CURVES) if name in entry}
                 for entry in logged[:: len(logged) // _POINTS_A_CURVE + 1]
             ],
-        }
-        identity = {"format_version": RUN_FORMAT_VERSION, "language": self.policy.language}
-        if not self.policy.has_adapter:
-            identity["base_model"] = self.policy.origin
-        return identity | outcome | {"stages": [*self.policy.earlier_stages, stage]}
+        )
+        base = Checkpoint(policy.model.name_or_path)
+        return Run(
+            policy.language,
+            [*policy.lineage.stages, stage],
+            stage.helped,
+            base_model=None if policy.has_adapter else policy.lineage.origin,
+            base_weights=base.weights_fingerprint() if policy.has_adapter and base.name else None,
+        )
 
     def _settings(self) -> dict[str, Any]:
         args = self.args
@@ -250,25 +304,49 @@ class SpeechTrainer(CheckpointingTrainer):
     def _arguments(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self.args, name) for name in names}
 
-    def _evaluate(
-        self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False
+    def evaluate(
+        self, eval_dataset: Dataset | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
-        """Trainer's hook for validation during training, which alone may change the kept adapter."""
+        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
+        entry = self._validate(validation.select_validation(dataset, self.selection.metric))
+        return self._report(entry, metric_key_prefix)
+
+    def predict(
+        self, test_dataset: Dataset, ignore_keys: Any = None, metric_key_prefix: str = "test"
+    ) -> PredictionOutput:
+        """`predictions` are the texts, `label_ids` any references, and `metrics` has the WER on those."""
+        require_columns(test_dataset, ("id", "audio"), "The split to predict")
+        heard = validation.transcribe(
+            self.policy, test_dataset, self.args, self.accelerator.autocast, lambda *_: {}
+        )
+        figures = validation.error_figures(heard, test_dataset, self.policy.language, self.args)
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in figures.items()}
+        self.control = self.callback_handler.on_predict(self.args, self.state, self.control, metrics)
+        references = list(test_dataset["text"]) if "text" in test_dataset.column_names else None
+        return PredictionOutput([clip.text for clip in heard], references, metrics)
+
+    def hyperparameter_search(self, *arguments: Any, **options: Any) -> None:
+        raise InputError(
+            "A search is not supported: make a trainer, with its own output_dir, for each trial."
+        )
+
+    def _validate(self, dataset: Dataset) -> Validation:
+        heard = validation.transcribe(
+            self.policy, dataset, self.args, self.accelerator.autocast, self._clip_metrics
+        )
+        metrics = validation.mean_figures(heard)
+        if self.selection.metric in BY_TRANSCRIPTS:
+            metrics |= validation.error_figures(heard, dataset, self.policy.language, self.args)
+        return Validation(self.state.global_step, metrics, [clip.words for clip in heard])
+
+    def _validate_and_select(self) -> dict[str, float]:
         entry = self._validate(self.eval_dataset)
         if self.selection.add(entry):
             self.save_model()
         return self._report(entry, "eval")
 
-    def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
+    def _is_best_so_far(self) -> bool:
         return self.selection.best.step == self.state.global_step
-
-    def evaluate(
-        self, eval_dataset: Dataset | None = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
-    ) -> dict[str, float]:
-        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        return self._report(
-            self._validate(select_validation(dataset, self.selection.metric)), metric_key_prefix
-        )
 
     def _report(self, entry: Validation, prefix: str) -> dict[str, float]:
         metrics = {f"{prefix}_{name}": value for name, value in entry.metrics.items()}
@@ -276,58 +354,27 @@ class SpeechTrainer(CheckpointingTrainer):
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
-    def _own_validation_clips(self, dataset: Dataset) -> Iterator[tuple[int, str, int, dict[str, float]]]:
-        """For this process's share: each clip's index, text, words (-1 for a loop) and figures."""
-        share = range(self.args.process_index, len(dataset), self.args.world_size)
-        size = self.args.per_device_eval_batch_size
-        for first in range(0, len(share), size):
-            batch = collate([dataset[index] for index in share[first : first + size]])
-            self.policy.note_rows(batch.rows, batch.clips)
-            seeds = (seed_of(row["id"]) for row in batch.rows)
-            with self.accelerator.autocast():
-                completions = self.policy.greedy(list(map(self._with_noise, batch.clips, seeds)))
-            texts, finished = self.policy.texts(completions), self.policy.finished(completions)[:, 0].tolist()
-            figures = self._clip_metrics(texts, batch)
-            for offset, text in enumerate(texts):
-                written = without_placeholders(text).split()
-                words = len(written) if finished[offset] and not is_looping(text) else -1
-                yield (
-                    share[first + offset],
-                    text,
-                    words,
-                    {name: values[offset] for name, values in figures.items()},
-                )
+    def _own_sampler(self) -> torch.utils.data.Sampler | None:
+        return ByLength(self) if self.args.train_sampling_strategy == "group_by_length" else None
 
-    def _validate(self, dataset: Dataset) -> Validation:
-        self.policy.eval()
-        # Validation hears a clip as every other program will.
-        with whole_weights(self.policy), self.policy.pooling(1):
-            results = list(self._own_validation_clips(dataset))
-        _, all_texts, all_words, all_figures = zip(*sorted(gather_object(results)), strict=True)
-
-        metrics = {"looping_clips": float(all_words.count(-1))}
-        for name in all_figures[0]:
-            if known := [each[name] for each in all_figures if not np.isnan(each[name])]:
-                metrics[name] = fmean(known)
-        if self.selection.metric in BY_TRANSCRIPTS:
-            references, language = list(dataset["text"]), self.policy.language
-            errors = count_word_errors(references, all_texts, language)
-            metrics |= {"wer": errors.wer, "capped_wer": errors.capped_wer}
-            if self.selection.metric == "ras":
-                metrics |= count_ras(references, all_texts, language, self.args.ras_alpha).pooled()
-        return Validation(self.state.global_step, metrics, list(all_words))
-
-    def _seen_takes(self) -> set[str]:
-        marks = (
-            self.train_dataset["fingerprints"] if "fingerprints" in self.train_dataset.column_names else []
+    def _seen_takes(self) -> frozenset[str]:
+        clips = self.train_dataset
+        return self.policy.lineage.seen_takes.union(
+            *(clips["fingerprints"] if "fingerprints" in clips.column_names else ())
         )
-        return self.policy.seen_takes.union(*marks)
 
     def _own_state(self) -> dict[str, Any]:
         return {"validation": [asdict(entry) for entry in self.selection.history]}
 
-    def _restore_own_state(self, state: dict[str, Any]) -> None:
+    def _take_own_state(self, state: dict[str, Any]) -> None:
         self.selection.history[:] = [Validation(**entry) for entry in state["validation"]]
+
+    def _save_own_state(self, folder: Path) -> None:
+        if self.args.should_save:
+            write_json(folder / CHECKPOINT_STATE, self._own_state())
+
+    def _restore_own_state(self, folder: Path) -> None:
+        self._take_own_state(read_json(folder / CHECKPOINT_STATE))
 
     def push_to_hub(self) -> str:
         """Send the finished adapter in `output_dir`, and nothing else. Gives the repository's address."""

@@ -1,23 +1,77 @@
 """The trainers' settings. Names follow TRL's, but batch sizes count clips, not completions."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import MISSING, dataclass, field, fields
 from datetime import timedelta
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from transformers import TrainingArguments
 
+from apgrpo_hf.audio.perturbation import parse_snr
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.hub.pushing import Destination
 from apgrpo_hf.metrics.ras import ALPHA
-from apgrpo_hf.perturbation import parse_snr
+from apgrpo_hf.models.internals import use_one_gpu
+from apgrpo_hf.training.selection import HIGHER_IS_BETTER
 from apgrpo_hf.training.sharding import is_deepspeed_launch, start_deepspeed_on_cpus
+
+_UNHONOURED = {
+    "the loss is the method's own": (
+        "label_smoothing_factor",
+        "neftune_noise_alpha",
+        "label_names",
+        "average_tokens_across_devices",
+    ),
+    "the policy runs the model itself": (
+        "use_liger_kernel",
+        "liger_kernel_config",
+        "use_cache",
+        "remove_unused_columns",
+        "include_num_input_tokens_seen",
+    ),
+    "validation transcribes the clips, first before training, and computes its own figures": (
+        *("prediction_loss_only", "batch_eval_metrics", "include_for_metrics", "eval_accumulation_steps"),
+        *("eval_do_concat_batches", "eval_use_gather_object", "bf16_full_eval", "fp16_full_eval"),
+        *("eval_on_start", "do_predict"),
+    ),
+    "a push is one commit to the main branch, after training": (
+        "hub_strategy",
+        "hub_always_push",
+        "hub_revision",
+    ),
+    "several processes run under DDP or DeepSpeed, and share one folder": (
+        "fsdp",
+        "fsdp_config",
+        "parallelism_config",
+        "save_on_each_node",
+    ),
+    "the batch size is part of what a run resumes by": ("auto_find_batch_size",),
+    "a run could not resume without its optimizer": ("save_only_model",),
+    "the best weights are always the ones saved": ("load_best_model_at_end",),
+}
+
+
+def refuse_unhonoured_keys(args: TrainingArguments, keys: Iterable[str] | None = None) -> None:
+    """Any of these that is not at its default. With `keys`, only among those."""
+    defaults = {each.name: None if each.default is MISSING else each.default for each in fields(args)}
+    for reason, unhonoured in _UNHONOURED.items():
+        for key in unhonoured:
+            value = getattr(args, key)
+            if (keys is None or key in keys) and _stated(value) != _stated(defaults[key]):
+                raise InputError(f"Leave out {key}: {reason}.")
+
+
+def _stated(value: Any) -> Any:
+    """The parser has several ways to say that something is off."""
+    return None if value == "no" else value or None
 
 
 @dataclass
 class SpeechTrainingConfig(TrainingArguments):
     choosers: ClassVar[tuple[str, ...]]
     """What `metric_for_best_model` may be."""
+    orders: ClassVar[tuple[str, ...]] = ("random", "sequential", "group_by_length")
 
     metric_for_best_model: str | None = field(
         default=None,
@@ -32,6 +86,9 @@ class SpeechTrainingConfig(TrainingArguments):
     )
     ras_alpha: float = field(default=ALPHA, metadata={"help": "What RAS charges a word for a placeholder."})
     eval_strategy: str = "epoch"
+    eval_on_start: bool = True
+    remove_unused_columns: bool = False
+    length_column_name: str = "duration"
     save_strategy: str = "epoch"
     save_total_limit: int | None = 1
     logging_steps: float = 5
@@ -54,10 +111,14 @@ class SpeechTrainingConfig(TrainingArguments):
         self._require_at_most(ras_alpha=1)
         if self.push_to_hub:
             self.destination()
-        if self.save_only_model:
-            raise InputError("Leave out save_only_model: a run could not resume without its optimizer.")
-        if self.load_best_model_at_end:
-            raise InputError("Leave out load_best_model_at_end: the best adapter is always the one saved.")
+        refuse_unhonoured_keys(self)
+        if self.greater_is_better not in (None, self.metric_for_best_model in HIGHER_IS_BETTER):
+            raise InputError(
+                f"Leave out greater_is_better: {self.metric_for_best_model} has its own direction."
+            )
+        self.greater_is_better: bool | None = self.metric_for_best_model in HIGHER_IS_BETTER
+        if self.train_sampling_strategy not in self.orders:
+            raise InputError(f"train_sampling_strategy must be {' or '.join(self.orders)} for this method.")
         self._require_positive(
             "learning_rate",
             "per_device_train_batch_size",
@@ -69,14 +130,11 @@ class SpeechTrainingConfig(TrainingArguments):
         if not torch.accelerator.is_available():
             # Otherwise each process would train alone, unaware of the others, and bf16 would be refused.
             self.use_cpu = True
-        self.remove_unused_columns = False
         if self.use_cpu and is_deepspeed_launch():
             start_deepspeed_on_cpus(timedelta(seconds=self.ddp_timeout))
             self.accelerator_config = {"use_configured_state": True}
         super().__post_init__()
-        if self.n_gpu > 1:
-            # DataParallel cannot scatter clips. Several GPUs need a process each, from `accelerate launch`.
-            self._n_gpu = 1
+        use_one_gpu(self)
 
     @property
     def clips_a_step(self) -> int:
@@ -86,6 +144,11 @@ class SpeechTrainingConfig(TrainingArguments):
     def needs_reference(self) -> bool:
         """Whether training also runs the starting model."""
         return False
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        """How the policy is used in training."""
+        return {"padding_stride": self.padding_stride}
 
     def destination(self) -> Destination:
         if not self.hub_model_id:
@@ -108,6 +171,22 @@ class SpeechTrainingConfig(TrainingArguments):
 
 @dataclass
 class SpeechSFTConfig(SpeechTrainingConfig):
+    """The settings of `SpeechSFTTrainer`. Validation WER chooses the checkpoint.
+
+    It takes the keys of `transformers.TrainingArguments`, and refuses those that it would not honour. Batch
+    sizes count clips. `augment`, `snr`, `padding_stride` and `metric_for_best_model` work with every method.
+
+    Args:
+        input_dropout: On the audio's encoding.
+
+    Example:
+        ```python
+        from apgrpo_hf import SpeechSFTConfig
+
+        args = SpeechSFTConfig(output_dir="runs/mine", num_train_epochs=4, augment=True)
+        ```
+    """
+
     learning_rate: float = 5e-4
     metric_for_best_model: str | None = "wer"
     choosers: ClassVar[tuple[str, ...]] = ("wer", "ras")
@@ -117,15 +196,53 @@ class SpeechSFTConfig(SpeechTrainingConfig):
         self._require_at_most(input_dropout=0.9)
         super().__post_init__()
 
+    @property
+    def usage(self) -> dict[str, Any]:
+        return super().usage | {"input_dropout": self.input_dropout}
+
 
 @dataclass
 class SpeechSelfTrainingConfig(SpeechSFTConfig):
+    """The settings of `SpeechSelfTrainer`.
+
+    It takes the keys of `transformers.TrainingArguments`, and refuses those that it would not honour. Batch
+    sizes count clips. `augment`, `snr`, `padding_stride` and `metric_for_best_model` work with every method.
+
+    Args:
+        metric_for_best_model: `last`, the last checkpoint not to loop or shrink; or `wer`, given transcripts.
+
+    Example:
+        ```python
+        from apgrpo_hf import SpeechSelfTrainingConfig
+
+        args = SpeechSelfTrainingConfig(output_dir="runs/mine", augment=True)
+        ```
+    """
+
     metric_for_best_model: str | None = "last"
     choosers = ("last", "wer")
 
 
 @dataclass
 class SpeechPlaceholderConfig(SpeechSFTConfig):
+    """The settings of `SpeechPlaceholderTrainer`. Validation RAS chooses the checkpoint.
+
+    It takes the keys of `transformers.TrainingArguments`, and refuses those that it would not honour. Batch
+    sizes count clips. `augment`, `snr`, `padding_stride` and `metric_for_best_model` work with every method.
+
+    Args:
+        placeholder_for_each: Wrong `token`, `stretch` or `word`.
+        transcript_share: How often a clip, or with `word` a word, is spelt out and not marked.
+        ras_alpha: What RAS charges for each word that a placeholder covers.
+
+    Example:
+        ```python
+        from apgrpo_hf import SpeechPlaceholderConfig
+
+        args = SpeechPlaceholderConfig(output_dir="runs/mine", placeholder_for_each="word", snr=["clean", 0])
+        ```
+    """
+
     metric_for_best_model: str | None = "ras"
     placeholder_for_each: str = field(default="token", metadata={"choices": ["token", "stretch", "word"]})
     transcript_share: float = field(
@@ -173,6 +290,30 @@ class SpeechRLConfig(SpeechTrainingConfig):
 
 @dataclass
 class SpeechGRPOConfig(SpeechRLConfig):
+    """The settings of `SpeechGRPOTrainer`. By default validation reward chooses the checkpoint.
+
+    It takes the keys of `transformers.TrainingArguments`, and refuses those that it would not honour. Batch
+    sizes count clips. `augment`, `snr`, `padding_stride` and `metric_for_best_model` work with every method.
+
+    Args:
+        num_generations: Samples for each clip.
+        temperature: Of the sampler. `top_p` narrows it.
+        beta: The weight of the KL to the starting policy. With `kl_target` it adapts.
+        epsilon: The clip range of the probability ratio.
+        reward_weights: One for each reward.
+        scale_rewards: `group` divides advantages by their group's spread, and `none` does not.
+        anchor_sample: Put the anchor model's transcript into each group, in place of one sample.
+        mu: The starting weight of anchor coverage in the advantage. It moves by `mu_learning_rate` and
+            `mu_momentum`, up to `mu_max`, to hold the mean gate at `coverage_target`.
+
+    Example:
+        ```python
+        from apgrpo_hf import SpeechGRPOConfig
+
+        args = SpeechGRPOConfig(output_dir="runs/mine", num_generations=8, anchor_sample=True)
+        ```
+    """
+
     scale_rewards: str = field(
         default="group",
         metadata={"choices": ["group", "none"], "help": "Whether a group's spread divides its advantages."},
@@ -197,6 +338,30 @@ class SpeechGRPOConfig(SpeechRLConfig):
 
 @dataclass
 class SpeechPPOConfig(SpeechRLConfig):
+    """The settings of `SpeechPPOTrainer`. By default validation reward chooses the checkpoint.
+
+    It takes the keys of `transformers.TrainingArguments`, and refuses those that it would not honour. Batch
+    sizes count clips. `augment`, `snr`, `padding_stride` and `metric_for_best_model` work with every method.
+
+    Args:
+        num_generations: Samples for each clip.
+        temperature: Of the sampler. `top_p` narrows it.
+        beta: The weight of the KL to the starting policy. With `kl_target` it adapts.
+        epsilon: The clip range of the probability ratio.
+        reward_weights: One for each reward.
+        num_ppo_epochs: Steps that learn from the same samples.
+        discount: With `lam`, of generalised advantage estimation.
+        vf_coef: The weight of the value loss, whose clip range is `cliprange_value`.
+
+    Example:
+        ```python
+        from apgrpo_hf import SpeechPPOConfig
+
+        args = SpeechPPOConfig(output_dir="runs/mine", num_generations=4, num_ppo_epochs=2)
+        ```
+    """
+
+    orders = ("random",)
     learning_rate: float = 1e-4
     num_generations: int = field(default=4, metadata={"help": "Samples a clip."})
     num_ppo_epochs: int = field(default=2, metadata={"help": "Steps that learn from the same samples."})

@@ -1,29 +1,65 @@
 """GRPO for speech, with AP-GRPO's adaptive weight on anchor coverage."""
 
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from apgrpo_hf.dataset.columns import trusted_transcript
-from apgrpo_hf.policies.base import Completions
+from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.dataset.columns import first_trusted_transcript
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.completions import Completions
 from apgrpo_hf.training import objective
-from apgrpo_hf.training.base import Batch
+from apgrpo_hf.training.batches import Batch
+from apgrpo_hf.training.config import SpeechGRPOConfig
 from apgrpo_hf.training.controllers import CoverageMultiplier
 from apgrpo_hf.training.rollouts import RolloutTrainer
 
 
 class SpeechGRPOTrainer(RolloutTrainer):
-    """Each step samples a group for every clip from the current weights, and learns from it once."""
+    """AP-GRPO (Zhang et al., arXiv 2606.15540), or GRPO on any other reward.
+
+    Each step samples a group of transcripts for every clip from the current weights, and learns from it
+    once. With the `default` reward, no clip needs a transcript.
+
+    Args:
+        model: A Hub id or a folder, a loaded `transformers` or PEFT model, or a policy from `load_policy`.
+        reward_funcs: One or several rewards, each a name or a function `f(completions, **columns)`.
+        args: A `SpeechGRPOConfig`.
+        train_dataset: A split of a prepared dataset, or the dataset's folder.
+        eval_dataset: The clips that choose the checkpoint. By default the folder's validation split, or
+            else 15% of the training takes.
+        peft_config: A new adapter's `LoraConfig`, by default of rank 16. Leave it out to continue one.
+        options: `model_init`, `processing_class`, `callbacks`, `optimizers` and `optimizer_cls_and_kwargs`,
+            as for `transformers.Trainer`; and `language`, where the dataset does not state it.
+
+    Example:
+        ```python
+        from datasets import load_dataset
+
+        from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer
+
+        data = load_dataset("data/mine")
+        trainer = SpeechGRPOTrainer(
+            model="nvidia/parakeet-ctc-0.6b",
+            reward_funcs=["default", "consensus"],
+            args=SpeechGRPOConfig(output_dir="runs/mine", max_steps=2),
+            train_dataset=data["train"],
+            eval_dataset=data["validation"],
+        )
+        trainer.train()
+        print(trainer.predict(data["test"]).predictions)
+        ```
+    """
 
     method = "grpo"
+    config_class = SpeechGRPOConfig
 
-    @cached_property
-    def multiplier(self) -> CoverageMultiplier:
+    def _adopt(self, policy: Policy) -> None:
+        super()._adopt(policy)
         args = self.args
-        return CoverageMultiplier(
+        self.multiplier = CoverageMultiplier(
             args.mu, args.coverage_target, args.mu_learning_rate, args.mu_momentum, args.mu_max
         )
 
@@ -31,8 +67,15 @@ class SpeechGRPOTrainer(RolloutTrainer):
         completions = super()._sample(batch, scored_next)
         if not self.args.anchor_sample:
             return completions
-        heard = [trusted_transcript(row.get("anchors", [])) for row in batch.rows]
-        return self.policy.with_first_texts(completions, heard)
+        texts = {
+            index: text
+            for index, (row, clip) in enumerate(zip(batch.rows, batch.clips, strict=True))
+            if (text := first_trusted_transcript(row))
+            and not self.policy.obstacle(text, len(clip) / SAMPLE_RATE, as_sample=True)
+        }
+        if not texts:
+            return completions
+        return completions.with_first(list(texts), self.policy.completions_of(list(texts.values())))
 
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
         self._record("mu", self.multiplier.value)
@@ -52,15 +95,14 @@ class SpeechGRPOTrainer(RolloutTrainer):
 
     def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
         completions = inputs["completions"]
-        log_probs = model(inputs["batch"].clips, completions).log_probs
+        log_probs = self._scored(model, inputs)
         # A text that was put into the group has no sampler to stray from, and says nothing of the KL.
         was_sampled = ~completions.log_probs.isnan()
         sampler_log_probs = torch.where(was_sampled, completions.log_probs, log_probs.detach())
         loss = objective.clipped_loss(log_probs, sampler_log_probs, inputs["advantages"], self.args.epsilon)
         if self.args.beta:
-            kl = objective.kl_estimate(log_probs, inputs["reference_log_probs"]) * was_sampled
-            self._record("kl", kl[completions.mask].mean().item())
-            loss = loss + inputs["beta"] * kl
+            reference = torch.where(was_sampled, inputs["reference_log_probs"], log_probs.detach())
+            loss = loss + inputs["beta"] * objective.kl_estimate(log_probs, reference)
         return loss[completions.mask].sum()
 
     def _settings(self) -> dict[str, Any]:
@@ -70,6 +112,6 @@ class SpeechGRPOTrainer(RolloutTrainer):
     def _own_state(self) -> dict[str, Any]:
         return super()._own_state() | {"mu": asdict(self.multiplier)}
 
-    def _restore_own_state(self, state: dict[str, Any]) -> None:
-        super()._restore_own_state(state)
+    def _take_own_state(self, state: dict[str, Any]) -> None:
+        super()._take_own_state(state)
         self.multiplier = CoverageMultiplier(**state["mu"])

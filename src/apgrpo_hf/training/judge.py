@@ -9,6 +9,8 @@ from transformers import Trainer, TrainingArguments
 
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics.meaning import Judge, Pair, plain_verdict
+from apgrpo_hf.models.internals import use_one_gpu
+from apgrpo_hf.training.config import refuse_unhonoured_keys
 
 
 @dataclass
@@ -21,14 +23,13 @@ class JudgeConfig(TrainingArguments):
     def __post_init__(self) -> None:
         if self.push_to_hub:
             raise InputError("A judge has read people's words, so it is never pushed for you.")
+        refuse_unhonoured_keys(self, ["label_smoothing_factor", "neftune_noise_alpha"])
         self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
         self.remove_unused_columns = False
         super().__post_init__()
         if self.world_size > 1:
             raise InputError("A judge trains on one process.")
-        if self.n_gpu > 1:
-            # DataParallel would part a pair from its reverse.
-            self._n_gpu = 1
+        use_one_gpu(self)
 
 
 class JudgeTrainer(Trainer):

@@ -3,34 +3,70 @@
 from typing import Any
 
 import numpy as np
-from datasets import Dataset
 from peft import LoraConfig
 
+from apgrpo_hf.audio import MAX_CLIP_SECONDS
+from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics.abstaining import missed_words, where_wrong
-from apgrpo_hf.placeholder import GAP, PLACEHOLDER, with_gaps
+from apgrpo_hf.policies.abilities import Abstains
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.training.base import Batch
+from apgrpo_hf.policies.loading import ModelFacts
+from apgrpo_hf.text.placeholder import GAP, PLACEHOLDER, with_gaps
+from apgrpo_hf.training.batches import Batch
 from apgrpo_hf.training.config import SpeechPlaceholderConfig
 from apgrpo_hf.training.sft import SpeechSFTTrainer
 from apgrpo_hf.training.sharding import whole_weights
 
 
 class SpeechPlaceholderTrainer(SpeechSFTTrainer):
-    """The starting model hears each batch just as the policy does, so the targets follow the noise."""
+    """Teaches a model to write a placeholder wherever it would have been wrong (Huang et al., 2604.24278).
+
+    The starting model hears each batch just as the policy does, so the targets follow any added noise.
+
+    Args:
+        model: A Hub id or a folder, a loaded `transformers` or PEFT model, or a policy from `load_policy`.
+        args: A `SpeechPlaceholderConfig`.
+        train_dataset: A split of a prepared dataset, or the dataset's folder.
+        eval_dataset: The clips that choose the checkpoint. By default the folder's validation split, or
+            else 15% of the training takes.
+        peft_config: A new adapter's `LoraConfig`, by default of rank 16. Leave it out to continue one.
+        options: `model_init`, `processing_class`, `callbacks`, `optimizers` and `optimizer_cls_and_kwargs`,
+            as for `transformers.Trainer`; and `language`, where the dataset does not state it.
+
+    Example:
+        ```python
+        from datasets import load_dataset
+
+        from apgrpo_hf import SpeechPlaceholderConfig, SpeechPlaceholderTrainer
+
+        data = load_dataset("data/mine")
+        trainer = SpeechPlaceholderTrainer(
+            model="openai/whisper-tiny",
+            args=SpeechPlaceholderConfig(output_dir="runs/mine", max_steps=2),
+            train_dataset=data["train"],
+            eval_dataset=data["validation"],
+        )
+        trainer.train()
+        print(trainer.predict(data["test"]).predictions)
+        ```
+    """
 
     method = "placeholders"
+    config_class = SpeechPlaceholderConfig
 
-    def __init__(
-        self,
-        model: Policy,
-        args: SpeechPlaceholderConfig,
-        train_dataset: Dataset,
-        eval_dataset: Dataset,
-        peft_config: LoraConfig | None = None,
-        **trainer_options: Any,
-    ) -> None:
-        model.add_placeholder()
-        super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
+    @classmethod
+    def check(cls, model: ModelFacts, args: Any, peft_config: LoraConfig | None) -> None:
+        super().check(model, args, peft_config)
+        if not issubclass(model.family, Abstains):
+            raise InputError(
+                f"{model.name} cannot learn to write a placeholder. "
+                "`transcribe --abstain` shows its doubtful words as gaps, with no training."
+            )
+
+    def _adopt(self, policy: Policy) -> None:
+        assert isinstance(policy, Abstains)
+        policy.add_placeholder()
+        super()._adopt(policy)
 
     def _targets(self, batch: Batch) -> list[str]:
         targets, share = super()._targets(batch), self.args.transcript_share
@@ -57,13 +93,13 @@ class SpeechPlaceholderTrainer(SpeechSFTTrainer):
             )
             return ["".join(words).strip()]
         by_token = where_wrong(
-            heard, reference, policy.language, lambda text: len(policy.token_ids(text)) - 1
+            heard, reference, policy.language, lambda text: int(policy.completions_of([text]).mask.sum()) - 1
         )
         by_stretch = with_gaps(by_token).replace(GAP, PLACEHOLDER)
         return [by_token, by_stretch] if unit == "token" else [by_stretch]
 
     def _fits(self, target: str) -> bool:
-        return len(self.policy.token_ids(target)) <= self.policy.max_completion_tokens
+        return self.policy.obstacle(target, MAX_CLIP_SECONDS) is None
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | self._arguments("placeholder_for_each", "transcript_share")

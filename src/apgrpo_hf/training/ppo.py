@@ -1,7 +1,7 @@
 """PPO for speech: a value head on the policy's own states, GAE, and several steps on each rollout."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,16 @@ from peft import LoraConfig
 from safetensors.torch import load_file, save_file
 from transformers import Trainer
 
-from apgrpo_hf.perturbation import seed_of
+from apgrpo_hf.audio.perturbation import seed_of
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.policies.abilities import PredictsValues
 from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.loading import ModelFacts
 from apgrpo_hf.training import objective
-from apgrpo_hf.training.base import Batch
+from apgrpo_hf.training.batches import Batch
 from apgrpo_hf.training.config import SpeechPPOConfig
+from apgrpo_hf.training.inputs import GivenData
 from apgrpo_hf.training.rollouts import RolloutTrainer
-from apgrpo_hf.training.scoring import RewardFunc
 from apgrpo_hf.training.sft import select_transcribed
 from apgrpo_hf.training.sharding import whole_weights
 
@@ -46,32 +49,70 @@ class _RepeatedSteps(torch.utils.data.Sampler):
 
 
 class SpeechPPOTrainer(RolloutTrainer):
-    """The value head is kept in checkpoints, and is no part of the finished model."""
+    """PPO with a value head, as in meaning-preserving RL (Nagpal et al., arXiv 2501.00039).
+
+    The value head is kept in checkpoints, and is no part of the finished model.
+
+    Args:
+        model: A Hub id or a folder, a loaded `transformers` or PEFT model, or a policy from `load_policy`.
+        reward_funcs: One or several rewards, each a name or a function `f(completions, **columns)`.
+        args: A `SpeechPPOConfig`.
+        train_dataset: A split of a prepared dataset, or the dataset's folder.
+        eval_dataset: The clips that choose the checkpoint. By default the folder's validation split, or
+            else 15% of the training takes.
+        peft_config: A new adapter's `LoraConfig`, by default of rank 16. Leave it out to continue one.
+        options: `model_init`, `processing_class`, `callbacks`, `optimizers` and `optimizer_cls_and_kwargs`,
+            as for `transformers.Trainer`; and `language`, where the dataset does not state it.
+
+    Example:
+        ```python
+        from datasets import load_dataset
+
+        from apgrpo_hf import SpeechPPOConfig, SpeechPPOTrainer
+
+        data = load_dataset("data/mine")
+        trainer = SpeechPPOTrainer(
+            model="openai/whisper-tiny",
+            reward_funcs="wer",
+            args=SpeechPPOConfig(output_dir="runs/mine", max_steps=2),
+            train_dataset=data["train"],
+            eval_dataset=data["validation"],
+        )
+        trainer.train()
+        print(trainer.predict(data["test"]).predictions)
+        ```
+    """
 
     method = "ppo"
+    config_class = SpeechPPOConfig
 
-    def __init__(
-        self,
-        model: Policy,
-        reward_funcs: RewardFunc | Sequence[RewardFunc],
-        args: SpeechPPOConfig,
-        train_dataset: Dataset,
-        eval_dataset: Dataset,
-        peft_config: LoraConfig | None = None,
-        **trainer_options: Any,
-    ) -> None:
-        super().__init__(
-            model, reward_funcs, args, train_dataset, eval_dataset, peft_config, **trainer_options
-        )
-        if self.rewards.is_supervised:
-            # Such a clip's reward of 0 would pass for a perfect transcript's.
-            self.train_dataset: Dataset = select_transcribed(self.train_dataset, "PPO on these rewards")
-        self._value_head = model.add_value_head()
+    @classmethod
+    def check(cls, model: ModelFacts, args: Any, peft_config: LoraConfig | None) -> None:
+        super().check(model, args, peft_config)
+        if not issubclass(model.family, PredictsValues):
+            raise InputError(
+                f"PPO needs a model that writes token by token, and {model.name} does not. Use GRPO."
+            )
+
+    def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
+        clips, validation = super()._choose_clips(data, model)
+        # The reward of 0 for a clip without a transcript would pass for a perfect transcript's.
+        return select_transcribed(
+            clips, "PPO on these rewards"
+        ) if self.rewards.is_supervised else clips, validation
+
+    def _adopt(self, policy: Policy) -> None:
+        super()._adopt(policy)
+        assert isinstance(policy, PredictsValues)
+        self._value_head = policy.add_value_head()
         self._rollouts: list[dict[str, Any]] = []
-        self._owes_checkpoint = False
 
-    def _get_train_sampler(self, train_dataset: Dataset | None = None) -> _RepeatedSteps:
+    def _own_sampler(self) -> _RepeatedSteps:
         return _RepeatedSteps(self)
+
+    def _can_checkpoint(self) -> bool:
+        """Only once the samples are used up, since a checkpoint could not bring them back."""
+        return self._is_between_rollouts
 
     @property
     def _is_between_rollouts(self) -> bool:
@@ -91,7 +132,6 @@ class SpeechPPOTrainer(RolloutTrainer):
         penalties = torch.zeros_like(completions.values)
         if self.args.beta:
             penalties = rollout["beta"] * (completions.log_probs - rollout["reference_log_probs"])
-            self._record("kl", rollout["kl"] / completions.mask.sum().item())
         rewards = objective.token_rewards(penalties.new_tensor(scores), penalties, completions.mask)
         found = objective.generalised_advantages(
             rewards, completions.values, self.args.discount, self.args.lam
@@ -121,24 +161,16 @@ class SpeechPPOTrainer(RolloutTrainer):
             self._record(name, each[sampled.mask].float().mean().item())
         return (policy_loss + args.vf_coef * value_loss)[sampled.mask].sum()
 
-    def _maybe_log_save_evaluate(self, *arguments: Any, **options: Any) -> None:
-        """A checkpoint waits until the samples are used up, since it could not bring them back."""
-        control = self.control
-        is_wanted = control.should_save or self._owes_checkpoint
-        control.should_save = is_wanted and (self._is_between_rollouts or control.should_training_stop)
-        self._owes_checkpoint = is_wanted and not control.should_save
-        super()._maybe_log_save_evaluate(*arguments, **options)
-
-    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+    def _save_own_state(self, folder: Path) -> None:
+        super()._save_own_state(folder)
         with whole_weights(self._value_head):
             if self.args.should_save:
-                save_file(self._value_head.state_dict(), Path(output_dir, VALUE_HEAD))
-        super()._save_optimizer_and_scheduler(output_dir)
+                save_file(self._value_head.state_dict(), folder / VALUE_HEAD)
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
+    def _restore_own_state(self, folder: Path) -> None:
+        super()._restore_own_state(folder)
         with whole_weights(self._value_head, to_change=True):
-            self._value_head.load_state_dict(load_file(Path(resume_from_checkpoint, VALUE_HEAD)))
+            self._value_head.load_state_dict(load_file(folder / VALUE_HEAD))
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | self._arguments("num_ppo_epochs", "discount", "lam", "vf_coef")

@@ -1,20 +1,25 @@
 """What GRPO and PPO share: samples, their rewards, and the KL to the starting policy."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
 from datasets import Dataset
 from peft import LoraConfig
+from trl.trainer.utils import disable_dropout_in_model
 
 from apgrpo_hf.dataset.reading import require_columns, without_text
-from apgrpo_hf.policies.base import Completions, Policy
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.completions import Completions
+from apgrpo_hf.policies.loading import ModelFacts
 from apgrpo_hf.training import objective
-from apgrpo_hf.training.base import Batch, SpeechTrainer
+from apgrpo_hf.training.base import SpeechTrainer
+from apgrpo_hf.training.batches import Batch
 from apgrpo_hf.training.config import SpeechRLConfig
 from apgrpo_hf.training.controllers import KLWeight
-from apgrpo_hf.training.scoring import RewardFunc, RewardSet
+from apgrpo_hf.training.inputs import GivenData
+from apgrpo_hf.training.scoring import GivenRewards, RewardSet
 from apgrpo_hf.training.selection import BY_TRANSCRIPTS
 from apgrpo_hf.training.sharding import whole_weights
 
@@ -22,29 +27,36 @@ from apgrpo_hf.training.sharding import whole_weights
 class RolloutTrainer(SpeechTrainer):
     def __init__(
         self,
-        model: Policy,
-        reward_funcs: RewardFunc | Sequence[RewardFunc],
-        args: SpeechRLConfig,
-        train_dataset: Dataset,
-        eval_dataset: Dataset,
+        model: Any = None,
+        reward_funcs: GivenRewards | RewardSet | None = None,
+        args: SpeechRLConfig | None = None,
+        train_dataset: Dataset | str | Path | None = None,
+        eval_dataset: Dataset | None = None,
         peft_config: LoraConfig | None = None,
-        **trainer_options: Any,
+        **options: Any,
     ) -> None:
-        self.rewards = RewardSet(
-            [reward_funcs] if callable(reward_funcs) else reward_funcs, args.reward_weights
+        self._given_rewards = reward_funcs
+        super().__init__(model, args, train_dataset, eval_dataset, peft_config, **options)
+
+    def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
+        given, args = self._given_rewards, self.args
+        if not isinstance(given, RewardSet):
+            context = data.reward_context(model.language, str(args.device))
+            given = RewardSet.prepared(given or [], context, model, args, data.training)
+        self.rewards = given
+        require_columns(data.validation, self.rewards.required_columns, "The validation split")
+        if self.rewards.reads_text:
+            return data.training, data.validation
+        is_chosen_by_text = args.metric_for_best_model in BY_TRANSCRIPTS
+        return without_text(data.training), data.validation if is_chosen_by_text else without_text(
+            data.validation
         )
-        require_columns(train_dataset, self.rewards.required_columns, "The training split")
-        require_columns(eval_dataset, self.rewards.required_columns, "The validation split")
-        if not self.rewards.reads_text:
-            train_dataset = without_text(train_dataset)
-            if args.metric_for_best_model not in BY_TRANSCRIPTS:
-                eval_dataset = without_text(eval_dataset)
-        super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
-        # With dropout, the scorer would not be the policy that drew the samples.
-        model.input_dropout = 0.0
-        for module in model.modules():
-            if isinstance(module, torch.nn.Dropout):
-                module.p = 0.0
+
+    def _adopt(self, policy: Policy) -> None:
+        super()._adopt(policy)
+        # With an adapter's dropout, the scorer would not be the policy that drew the samples.
+        disable_dropout_in_model(policy)
+        args = self.args
         self.kl_weight = KLWeight(args.beta, args.kl_target, args.kl_rate, args.kl_interval)
 
     def _roll_out(self, batches: list[Batch]) -> list[dict[str, Any]]:
@@ -78,7 +90,10 @@ class RolloutTrainer(SpeechTrainer):
                 with self.policy.as_reference():
                     reference = self.policy(batch.clips, completions).log_probs
                 assert completions.log_probs is not None
-                kl = objective.kl_estimate(completions.log_probs, reference).nansum().item()
+                # A text that was put into the group has NaN here, and says nothing of the KL.
+                estimates = objective.kl_estimate(completions.log_probs, reference)[completions.mask]
+                kl = estimates.nansum().item()
+                self._record("kl", estimates.nanmean().item())
         texts = self.policy.texts(completions)
         rewards = self.rewards.rewards(texts, batch.rows, self._record)
 
@@ -87,7 +102,7 @@ class RolloutTrainer(SpeechTrainer):
             self._record("reward_std", float(rewards.std(axis=1, ddof=1).mean()))
             self._record("frac_reward_zero_std", float(objective.is_flat(rewards).mean()))
         self._record("completions/mean_length", completions.mask.sum(dim=-1).float().mean().item())
-        self._record("completions/clipped_ratio", 1 - self.policy.finished(completions).float().mean().item())
+        self._record("completions/clipped_ratio", 1 - completions.finished.float().mean().item())
         return {
             "batch": batch,
             "completions": completions,
@@ -112,6 +127,6 @@ class RolloutTrainer(SpeechTrainer):
     def _own_state(self) -> dict[str, Any]:
         return super()._own_state() | {"kl_weight": asdict(self.kl_weight)}
 
-    def _restore_own_state(self, state: dict[str, Any]) -> None:
-        super()._restore_own_state(state)
+    def _take_own_state(self, state: dict[str, Any]) -> None:
+        super()._take_own_state(state)
         self.kl_weight = KLWeight(**state["kl_weight"])

@@ -5,17 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from datasets import Dataset
+from trl.trainer.utils import get_callable_name
 
+from apgrpo_hf.dataset.reading import require_columns, transcribed_rows
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.policies.loading import ModelFacts
+from apgrpo_hf.rewards import build_rewards
+from apgrpo_hf.rewards.context import RewardContext, Training
 
 RewardFunc = Callable[..., Sequence[float | None]]
+GivenRewards = str | RewardFunc | Sequence[str | RewardFunc]
 LogMetric = Callable[[str, float], None]
 # A reward gets these only by naming them, so `**kwargs` never puts a transcript into training.
 ON_REQUEST = ("text", "audio")
-
-
-def _name(func: RewardFunc) -> str:
-    return getattr(func, "__name__", type(func).__name__)
 
 
 def _named_columns(func: RewardFunc, *, required: bool = False) -> set[str]:
@@ -36,12 +39,36 @@ class RewardSet:
         if weights is not None and len(weights) != len(funcs):
             raise InputError(f"There are {len(weights)} reward_weights for {len(funcs)} reward_funcs.")
         self._funcs = funcs
-        self.names = [_name(func) for func in funcs]
+        self.names = [get_callable_name(func) for func in funcs]
         self._weights = weights or [1.0] * len(funcs)
         self._coverage = next((func.coverage for func in funcs if hasattr(func, "coverage")), None)
         self.required_columns = sorted(set().union(*(_named_columns(func, required=True) for func in funcs)))
         self.reads_text = any("text" in _named_columns(func) for func in funcs)
         self.is_supervised = all("text" in _named_columns(func) for func in funcs)
+
+    @classmethod
+    def prepared(
+        cls,
+        given: GivenRewards,
+        context: RewardContext,
+        model: ModelFacts,
+        args: Any,
+        clips: Dataset,
+        settings: dict[str, Any] | None = None,
+    ) -> "RewardSet":
+        """Builds those given by name, and lets each suit itself to the run, or refuse it."""
+        funcs = build_rewards(
+            [given] if callable(given) or isinstance(given, str) else given, context, settings
+        )
+        rewards = cls(funcs, args.reward_weights)
+        require_columns(clips, rewards.required_columns, "The training split")
+        if "text" in rewards.required_columns and not transcribed_rows(clips):
+            raise InputError("A chosen reward needs transcripts, and the training split has none.")
+        training = Training(model.name, model.lineage, model.has_placeholder, args.ras_alpha, clips)
+        for func in funcs:
+            if hasattr(func, "prepare"):
+                func.prepare(training)
+        return rewards
 
     def rewards(self, texts: list[str], rows: Sequence[Mapping[str, Any]], log: LogMetric) -> np.ndarray:
         """Clips by group. A reward that answers None has no opinion on that clip."""
@@ -51,8 +78,10 @@ class RewardSet:
             values = np.array([0.0 if answer is None else answer for answer in answers]).reshape(total.shape)
             if not np.isfinite(values).all():
                 clip = rows[int(np.argmin(np.isfinite(values).all(axis=1)))]["id"]
-                raise InputError(f"The reward {_name(func)} gave NaN or infinity for the clip {clip}.")
-            log(f"rewards/{_name(func)}/mean", float(values.mean()))
+                raise InputError(
+                    f"The reward {get_callable_name(func)} gave NaN or infinity for the clip {clip}."
+                )
+            log(f"rewards/{get_callable_name(func)}/mean", float(values.mean()))
             total += weight * values
         return total
 
@@ -76,7 +105,6 @@ class RewardSet:
         }
         answers = func(completions=texts, **columns)
         if len(answers) != len(texts):
-            raise InputError(
-                f"The reward {_name(func)} gave {len(answers)} values for {len(texts)} completions."
-            )
+            name = get_callable_name(func)
+            raise InputError(f"The reward {name} gave {len(answers)} values for {len(texts)} completions.")
         return answers

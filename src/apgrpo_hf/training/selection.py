@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from apgrpo_hf.checkpoints import CHOOSER_NAMES
+from apgrpo_hf.models.run import CHOOSER_NAMES
 
 MIN_WORD_SHARE = 0.9
 BY_TRANSCRIPTS = ("wer", "ras")
-_HIGHER_IS_BETTER = ("reward", "ras")
+HIGHER_IS_BETTER = ("reward", "ras")
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Selection:
     @property
     def best(self) -> Validation:
         """The earliest of equals, so that a tie with step 0 is not called a gain."""
-        sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
+        sign = -1 if self.metric in HIGHER_IS_BETTER else 1
         accepted = [entry for entry in self.history if entry.rejected is None]
         if self.metric == "last":
             return accepted[-1]

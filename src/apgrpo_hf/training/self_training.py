@@ -1,16 +1,15 @@
 """Self-training: SFT on the anchor model's transcripts, which is the plain alternative to AP-GRPO."""
 
 import logging
-from typing import Any
 
 from datasets import Dataset
-from peft import LoraConfig
 
-from apgrpo_hf.dataset.columns import trusted_transcript
-from apgrpo_hf.dataset.reading import require_columns, without_text
+from apgrpo_hf.dataset.columns import first_trusted_transcript
+from apgrpo_hf.dataset.reading import anchor_columns, require_columns, without_text
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.loading import ModelFacts
 from apgrpo_hf.training.config import SpeechSelfTrainingConfig
+from apgrpo_hf.training.inputs import GivenData
 from apgrpo_hf.training.sft import SpeechSFTTrainer, with_sft_columns
 
 logger = logging.getLogger(__name__)
@@ -19,7 +18,7 @@ logger = logging.getLogger(__name__)
 def with_anchor_texts(dataset: Dataset) -> Dataset:
     """The clips whose anchor transcript can be trusted, with that as their only `text`."""
     require_columns(dataset, ("id", "audio", "anchors"), "The training split")
-    texts = [trusted_transcript(heard) for heard in dataset["anchors"]]
+    texts = list(map(first_trusted_transcript, anchor_columns(dataset)))
     if not (rows := [index for index, text in enumerate(texts) if text]):
         raise InputError("Self-training needs the anchor model's transcripts, and all are empty or loop.")
     if len(rows) < len(dataset):
@@ -30,16 +29,38 @@ def with_anchor_texts(dataset: Dataset) -> Dataset:
 
 
 class SpeechSelfTrainer(SpeechSFTTrainer):
-    method = "self-training"
+    """Fine-tuning on the anchor model's transcripts, which needs none of a person's.
 
-    def __init__(
-        self,
-        model: Policy,
-        args: SpeechSelfTrainingConfig,
-        train_dataset: Dataset,
-        eval_dataset: Dataset,
-        peft_config: LoraConfig | None = None,
-        **trainer_options: Any,
-    ) -> None:
-        train_dataset = with_anchor_texts(train_dataset)
-        super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
+    Args:
+        model: A Hub id or a folder, a loaded `transformers` or PEFT model, or a policy from `load_policy`.
+        args: A `SpeechSelfTrainingConfig`.
+        train_dataset: A split of a prepared dataset, or the dataset's folder.
+        eval_dataset: The clips that choose the checkpoint. By default the folder's validation split, or
+            else 15% of the training takes.
+        peft_config: A new adapter's `LoraConfig`, by default of rank 16. Leave it out to continue one.
+        options: `model_init`, `processing_class`, `callbacks`, `optimizers` and `optimizer_cls_and_kwargs`,
+            as for `transformers.Trainer`; and `language`, where the dataset does not state it.
+
+    Example:
+        ```python
+        from datasets import load_dataset
+
+        from apgrpo_hf import SpeechSelfTrainer, SpeechSelfTrainingConfig
+
+        data = load_dataset("data/mine")
+        trainer = SpeechSelfTrainer(
+            model="nvidia/parakeet-ctc-0.6b",
+            args=SpeechSelfTrainingConfig(output_dir="runs/mine", max_steps=2, augment=True),
+            train_dataset=data["train"],
+            eval_dataset=data["validation"],
+        )
+        trainer.train()
+        print(trainer.predict(data["test"]).predictions)
+        ```
+    """
+
+    method = "self-training"
+    config_class = SpeechSelfTrainingConfig
+
+    def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
+        return with_anchor_texts(data.training), data.validation

@@ -1,18 +1,20 @@
 """Supervised fine-tuning on transcripts."""
 
 import logging
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from datasets import Dataset
-from peft import LoraConfig
 
+from apgrpo_hf.audio import MAX_CLIP_SECONDS
 from apgrpo_hf.dataset.columns import TOKEN_COLUMNS
 from apgrpo_hf.dataset.reading import require_columns, transcribed_rows
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.training.base import Batch, SpeechTrainer
+from apgrpo_hf.policies.loading import ModelFacts
+from apgrpo_hf.training.base import SpeechTrainer
+from apgrpo_hf.training.batches import Batch
 from apgrpo_hf.training.config import SpeechSFTConfig
+from apgrpo_hf.training.inputs import GivenData
 
 logger = logging.getLogger(__name__)
 
@@ -35,29 +37,60 @@ def with_sft_columns(dataset: Dataset) -> Dataset:
 
 
 class SpeechSFTTrainer(SpeechTrainer):
-    method = "sft"
+    """Supervised fine-tuning on the training clips that have a transcript.
 
-    def __init__(
-        self,
-        model: Policy,
-        args: SpeechSFTConfig,
-        train_dataset: Dataset,
-        eval_dataset: Dataset,
-        peft_config: LoraConfig | None = None,
-        **trainer_options: Any,
-    ) -> None:
-        train_dataset = with_sft_columns(select_transcribed(train_dataset))
-        for clip_id, text in zip(train_dataset["id"], train_dataset["text"], strict=True):
-            if (tokens := len(model.token_ids(text))) > model.max_completion_tokens:
-                raise InputError(
-                    f"The transcript of {clip_id} has {tokens} tokens, and the model takes "
-                    f"{model.max_completion_tokens}. Does it belong to this clip?"
-                )
-        super().__init__(model, args, train_dataset, eval_dataset, peft_config, **trainer_options)
-        model.input_dropout = args.input_dropout
+    Args:
+        model: A Hub id or a folder, a loaded `transformers` or PEFT model, or a policy from `load_policy`.
+        args: A `SpeechSFTConfig`.
+        train_dataset: A split of a prepared dataset, or the dataset's folder.
+        eval_dataset: The clips that choose the checkpoint. By default the folder's validation split, or
+            else 15% of the training takes.
+        peft_config: A new adapter's `LoraConfig`, by default of rank 16. Leave it out to continue one.
+        options: `model_init`, `processing_class`, `callbacks`, `optimizers` and `optimizer_cls_and_kwargs`,
+            as for `transformers.Trainer`; and `language`, where the dataset does not state it.
+
+    Example:
+        ```python
+        from datasets import load_dataset
+
+        from apgrpo_hf import SpeechSFTConfig, SpeechSFTTrainer
+
+        data = load_dataset("data/mine")
+        trainer = SpeechSFTTrainer(
+            model="nvidia/parakeet-ctc-0.6b",
+            args=SpeechSFTConfig(output_dir="runs/mine", max_steps=2),
+            train_dataset=data["train"],
+            eval_dataset=data["validation"],
+        )
+        trainer.train()
+        print(trainer.predict(data["test"]).predictions)
+        ```
+    """
+
+    method = "sft"
+    config_class: ClassVar[type[SpeechSFTConfig]] = SpeechSFTConfig
+
+    def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
+        return with_sft_columns(select_transcribed(data.training)), data.validation
+
+    def _learnable(self, clips: Dataset) -> Dataset:
+        seconds = clips["duration"] if "duration" in clips.column_names else [MAX_CLIP_SECONDS] * len(clips)
+        obstacles = list(map(self.policy.obstacle, clips["text"], seconds))
+        refused = [f"{name} {why}" for name, why in zip(clips["id"], obstacles, strict=True) if why]
+        if len(refused) == len(clips):
+            raise InputError(f"No clip can be learnt: the transcript of {refused[0]}. Is it that clip's?")
+        if refused:
+            logger.warning(
+                "Skipping %d training clips. The transcript of %s.",
+                len(refused),
+                "; that of ".join(refused[:5]),
+            )
+        self._skipped_clips = len(refused)
+        return clips.select([index for index, why in enumerate(obstacles) if not why])
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | (self._arguments("input_dropout") if self.args.input_dropout else {})
+        optional = {"input_dropout": self.args.input_dropout, "skipped_clips": self._skipped_clips}
+        return super()._settings() | {name: value for name, value in optional.items() if value}
 
     def _targets(self, batch: Batch) -> list[str]:
         return [row["text"] for row in batch.rows]
@@ -69,4 +102,4 @@ class SpeechSFTTrainer(SpeechTrainer):
         ]
 
     def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
-        return -model(inputs["batch"].clips, inputs["completions"]).log_probs.sum()
+        return -self._scored(model, inputs).sum()

@@ -1,15 +1,15 @@
 """What DeepSpeed asks of a trainer that also samples."""
 
 import os
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
 import torch
 from accelerate import DistributedType, PartialState
-from accelerate.state import AcceleratorState
 from torch import nn
+
+from apgrpo_hf.models.internals import reset_accelerator, without_forward_hooks
 
 
 def is_deepspeed_launch() -> bool:
@@ -22,7 +22,7 @@ def start_deepspeed_on_cpus(timeout: timedelta) -> None:
     import deepspeed
 
     # As TrainingArguments does, so that one process can train twice.
-    AcceleratorState._reset_state()
+    reset_accelerator()
     PartialState(cpu=True, timeout=timeout).distributed_type = DistributedType.DEEPSPEED
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
 
@@ -44,13 +44,6 @@ def whole_weights(model: nn.Module, *, to_change: bool = False) -> Iterator[None
         with zero.GatheredParameters([weight for weight in sharded if weight.requires_grad], modifier_rank=0):
             yield
         return
-    hooks = {module: (module._forward_pre_hooks, module._forward_hooks) for module in model.modules()}
-    with zero.GatheredParameters(sharded), torch.no_grad():
-        try:
-            # DeepSpeed's hooks would shard each layer again as soon as it had run.
-            for module in hooks:
-                module._forward_pre_hooks, module._forward_hooks = OrderedDict(), OrderedDict()
-            yield
-        finally:
-            for module, (before, after) in hooks.items():
-                module._forward_pre_hooks, module._forward_hooks = before, after
+    # DeepSpeed's hooks would shard each layer again as soon as it had run.
+    with zero.GatheredParameters(sharded), torch.no_grad(), without_forward_hooks(model):
+        yield

@@ -1,1 +1,1 @@
-"""Whole jobs, each wiring the other packages together for one command."""
+"""One file for each command. They only wire the other packages together."""

@@ -1,163 +1,166 @@
-"""From a folder of recordings to an adapter and a report."""
+"""`apgrpo adapt`."""
 
 import logging
-import math
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from apgrpo_hf.checkpoints import RUN_SUMMARY, SEEN_TAKES, method_name, model_files, run_summary
-from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, MIN_VALIDATION_TRANSCRIPTS
-from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
+from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.evaluation import report
+from apgrpo_hf.evaluation.collecting import read_metrics
+from apgrpo_hf.evaluation.measuring import EvaluateOptions
+from apgrpo_hf.evaluation.report import EVALUATION
+from apgrpo_hf.files.outputs import Contents, OutputFolder
+from apgrpo_hf.hardware.defaults import defaults
 from apgrpo_hf.hub.cards import write_card
-from apgrpo_hf.outputs import remove_own, require_unused, write_json
-from apgrpo_hf.policies.loading import check_model
-from apgrpo_hf.workflows import hardware
+from apgrpo_hf.models.checkpoint import Checkpoint
+from apgrpo_hf.models.run import RUN, SUMMARY, Run, model_files, require_apart, seen_takes
+from apgrpo_hf.planning.adaptation import Adaptation, evidence_models
+from apgrpo_hf.planning.plan import holds_run
+from apgrpo_hf.policies.loading import PolicySource
+from apgrpo_hf.preparation.building import PrepareOptions, as_names
 from apgrpo_hf.workflows.evaluate import evaluate
-from apgrpo_hf.workflows.prepare import PrepareOptions, prepare
-from apgrpo_hf.workflows.recipe import Recipe, load_recipe, read_recipe
-from apgrpo_hf.workflows.train import holds_run, train
-from apgrpo_hf.workflows.training_data import training_splits
+from apgrpo_hf.workflows.prepare import write_dataset
+from apgrpo_hf.workflows.train import train
 
-UNFINISHED = ".adapt-unfinished"
-_MIN_STEPS, _VALIDATIONS = 30, 6
-_RECIPES = {"sft": "whisper-tiny/sft", "apgrpo": "whisper-tiny/apgrpo"}
+# Version 1 marked a stopped run with this file, and did not say of what.
+_ADAPTATION = Contents("adaptation", unrecorded=lambda folder: [".adapt-unfinished"])
+
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class AdaptOptions:
-    model: str | None = None
-    anchor_model: str | None = None
-    ctc_model: str | None = None
-    language: str = "en"
-    seed: int = 0
-    recipe_overrides: dict[str, Any] = field(default_factory=dict)
-    embed_audio: bool = False
-    overwrite: bool = False
+class Adapted(NamedTuple):
+    model: Path
+    findings: list[str]
+    metrics: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Plan:
-    clips: dict[str, int]
-    """The stages in order, with the clips that each trains on."""
-    chosen_by: str
+def adapt(
+    folder: str | Path,
+    output: str | Path,
+    *,
+    model: str | Path | None = None,
+    anchor_model: str | Sequence[str] | None = None,
+    ctc_model: str | None = None,
+    language: str = "en",
+    seed: int = 0,
+    embed_audio: bool = False,
+    overwrite: bool = False,
+    notes: Sequence[str] = (),
+    **recipe_keys: Any,
+) -> Adapted:
+    """Turn a folder of recordings into an adapter and a report, as `apgrpo adapt` does.
 
-    def describe(self) -> str:
-        names = {
-            "sft": "SFT on {} transcribed clips",
-            "apgrpo": "AP-GRPO on {} clips without their transcripts",
-        }
-        stages = ", then ".join(names[stage].format(clips) for stage, clips in self.clips.items())
-        return f"Training: {stages}; checkpoint chosen by validation {self.chosen_by.replace('wer', 'WER')}."
+    A call that was stopped goes on from where it was.
 
+    Args:
+        folder: The recordings, with or without transcripts.
+        output: The folder to write. It will hold the speaker's audio and words.
+        model: The model to adapt: a Hub id or a folder. By default one that suits the machine.
+        anchor_model: The model that finds the clear words, or several that must agree on them.
+        ctc_model: The CTC model that hears letters, sub-words or phonemes.
+        language: A code such as `en`.
+        seed: Of the splits and of training.
+        embed_audio: Put the shown clips' audio into the report.
+        overwrite: Replace an earlier result in `output`.
+        notes: Sentences to open the report with.
+        recipe_keys: Keys that override each stage's recipe, such as `max_steps`.
 
-def make_plan(dataset: PreparedDataset, seed: int) -> Plan:
-    clips, validation = training_splits(dataset, seed)
-    if len(transcribed_rows(validation)) < MIN_VALIDATION_TRANSCRIPTS:
-        return Plan({"apgrpo": len(clips)}, "reward")
-    if (transcribed := len(transcribed_rows(clips))) < MIN_TRAINING_CLIPS:
-        return Plan({"apgrpo": len(clips)}, "wer")
-    return Plan({"sft": transcribed, "apgrpo": len(clips)}, "wer")
+    Returns:
+        The adapted `model`'s folder, the report's `findings` in sentences, and the `metrics` of metrics.json.
 
+    Example:
+        ```python
+        from apgrpo_hf import Recogniser, adapt
 
-def claim(output: Path, *, overwrite: bool) -> None:
-    """Refuse a folder in use, and mark a new one so that the same command can go on after a kill."""
-    if output.is_file() or not (overwrite or (output / UNFINISHED).exists()):
-        require_unused(output)
-    # On a finished result, the mark would let a later run replace it unasked.
-    if not (output / RUN_SUMMARY).exists():
-        output.mkdir(parents=True, exist_ok=True)
-        (output / UNFINISHED).touch()
-
-
-def adapt(folder: Path, output: Path, options: AdaptOptions, notes: Sequence[str] = ()) -> list[str]:
-    """Returns the findings. A run that was stopped goes on from where it was."""
-    model = options.model or hardware.defaults().model
-    if output.resolve() in (Path(model).resolve(), *Path(model).resolve().parents) and Path(model).is_dir():
-        raise InputError(f"{output} holds the model to start from. Choose another output folder.")
-    check_model(model, options.language)
+        result = adapt("recordings", "runs/mine", model="nvidia/parakeet-ctc-0.6b", max_steps=2)
+        print(*result.findings, sep="\\n")
+        print(Recogniser(result.model)("recordings/clip00.wav"))
+        ```
+    """
+    folder, output, model = Path(folder), Path(output), str(model or defaults().model)
+    source = PolicySource(model, language)
+    for inside in (output, *output.glob("stages/*")):
+        require_apart(inside, source.checkpoint)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-
-    claim(output, overwrite=options.overwrite)
+    usual_anchor_model, usual_ctc_model = evidence_models(source)
     preparation = PrepareOptions(
-        seed=options.seed,
-        language=options.language,
-        anchor_model=options.anchor_model or hardware.anchor_model_for(model),
-        ctc_model=options.ctc_model,
-        overwrite=True,
+        seed=seed,
+        language=language,
+        anchor_models=as_names(anchor_model or usual_anchor_model),
+        ctc_model=ctc_model or usual_ctc_model,
         for_training=True,
     )
-    manifest = prepare("folder", folder, output / "dataset", preparation)
-    plan = make_plan(PreparedDataset.open(output / "dataset"), options.seed)
-    logger.info(plan.describe())
-
-    start = model
-    for stage in plan.clips:
-        start = str(_run_stage(stage, start, output, plan, options))
-    summary = run_summary(start)
-    stages = summary["stages"][-len(plan.clips) :]
-    _publish(Path(start), summary | {"helped": any(stage["helped"] for stage in stages)}, output)
-
-    notes = [
-        *notes,
-        *(f"{count} {label}: see dataset/problems.jsonl." for label, count in manifest.problems.items()),
-        plan.describe(),
-        *(f"{method_name(stage)}: {stage['verdict']}" for stage in stages),
-    ]
-    findings = evaluate(
-        str(output),
-        output / "dataset",
-        output,
-        baseline=model,
-        embed_audio=options.embed_audio,
-        overwrite=True,
-        notes=notes,
-    )
-    write_card(output, output / report.METRICS)
-    (output / UNFINISHED).unlink(missing_ok=True)
-    return findings
+    with adapting(folder, output, overwrite=overwrite) as job:
+        manifest = write_dataset("folder", folder, output / "dataset", preparation, overwrite=True)
+        adaptation = Adaptation.of(source, PreparedDataset.open(output / "dataset"), seed)
+        logger.info(adaptation.describe())
+        last_stage = _train(adaptation, model, output, recipe_keys)
+        # The earlier result is about to go, so from here on the same command needs no --overwrite.
+        job.note_job(str(folder.resolve()))
+        run = _take_over(last_stage, output, len(adaptation.clips))
+        notes = [
+            *notes,
+            *(f"{count} {label}: see dataset/problems.jsonl." for label, count in manifest.problems.items()),
+            adaptation.describe(),
+            *(f"{stage.title}: {stage.verdict}" for stage in run.stages[-len(adaptation.clips) :]),
+        ]
+        options = EvaluateOptions(baseline=model)
+        findings = evaluate(
+            str(output),
+            output / "dataset",
+            output,
+            options,
+            embed_audio=embed_audio,
+            overwrite=True,
+            notes=notes,
+        )
+        with OutputFolder(output, RUN).claimed(may_be_used=True) as own:
+            write_card(own, metrics := read_metrics(output))
+    return Adapted(output, findings, metrics)
 
 
-def _run_stage(stage: str, start: str, output: Path, plan: Plan, options: AdaptOptions) -> Path:
-    values = read_recipe(_RECIPES[stage]) | options.recipe_overrides
-    clips_a_step = values["per_device_train_batch_size"] * values.get("gradient_accumulation_steps", 1)
-    wanted = values["num_train_epochs"] * math.ceil(plan.clips[stage] / clips_a_step)
-    steps = values.get("max_steps") or min(max(wanted, _MIN_STEPS), hardware.defaults().max_steps)
-    interval = math.ceil(steps / _VALIDATIONS)
-    folder = output / "stages" / stage
-    overrides = {
-        "model_name_or_path": start,
-        "dataset_name": str(output / "dataset"),
-        "output_dir": str(folder),
-        "seed": options.seed,
-        "metric_for_best_model": plan.chosen_by,
-        "max_steps": steps,
-        "eval_strategy": "steps",
-        "eval_steps": interval,
-        "save_strategy": "steps",
-        "save_steps": interval,
-    }
-    if hardware.has_fast_bfloat16_cpu():
-        overrides |= {"dtype": "bfloat16", "bf16": True}
-    recipe = load_recipe(_RECIPES[stage], overrides | options.recipe_overrides)
-    assert isinstance(recipe, Recipe)
-    is_same_run = holds_run(recipe)
-    if not (is_same_run and (folder / RUN_SUMMARY).exists()):
-        recipe.run.overwrite_output_dir = not is_same_run
-        train(recipe, print_logs=False)
+@contextmanager
+def adapting(folder: Path, output: Path, *, overwrite: bool) -> Iterator[OutputFolder]:
+    """Hold `output`. If the work inside is stopped, only the same recordings may go on there unasked."""
+    job, recordings = OutputFolder(output, _ADAPTATION), str(folder.resolve())
+    is_stopped = job.job == recordings or bool(job.own())
+    remedy = f"pass --overwrite to give up the stopped run on {job.job}" if job.job else "pass --overwrite"
+    with job.claimed(may_be_used=overwrite or is_stopped, remedy=remedy):
+        for contents in (RUN, EVALUATION):
+            OutputFolder(output, contents).require_room()
+        # On a finished result, the note would let a later run replace it unasked.
+        if not (output / SUMMARY).exists():
+            job.note_job(recordings)
+        yield job
+        job.remove()
+        job.note_job(None)
+
+
+def _train(adaptation: Adaptation, start: str, output: Path, overrides: dict[str, Any]) -> Path:
+    """Gives the last stage's folder."""
+    for stage in adaptation.clips:
+        folder = output / "stages" / stage
+        recipe = adaptation.recipe(stage, start, folder, overrides)
+        if not (holds_run(recipe) and (folder / SUMMARY).exists()):
+            train(recipe, print_logs=False)
+        start = str(folder)
     return folder
 
 
-def _publish(last_stage: Path, summary: dict[str, Any], output: Path) -> None:
+def _take_over(last_stage: Path, output: Path, stages: int) -> Run:
     """Make `output` itself a model. An earlier report goes first, since it is about another adapter."""
-    remove_own(output, (RUN_SUMMARY, *report.OWN_FILES))
-    (output / UNFINISHED).touch()
-    for path in (*model_files(last_stage), last_stage / SEEN_TAKES):
-        shutil.copyfile(path, output / path.name)
-    write_json(output / RUN_SUMMARY, summary)
+    run = Run.read(Checkpoint(str(last_stage)))
+    assert run is not None
+    run = replace(run, helped=any(stage.helped for stage in run.stages[-stages:]))
+    OutputFolder(output, EVALUATION).remove()
+    with OutputFolder(output, RUN).claimed(may_be_used=True) as own:
+        own.remove([SUMMARY, *own.own()])
+        for path in model_files(last_stage):
+            shutil.copyfile(path, own.file(path.name))
+        run.write(own, seen_takes(last_stage))
+    return run

@@ -1,32 +1,31 @@
-"""Merges an adapter into a plain checkpoint."""
+"""`apgrpo export`."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from apgrpo_hf import checkpoints
+import torch
+
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.outputs import require_unused, write_json
-from apgrpo_hf.policies.loading import load_policy
-
-# Copied as they are: our Qwen processor lacks the image parts that its plain class asks for.
-_PROCESSOR_FILES = (
-    *("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"),
-    *("chat_template.json", "chat_template.jinja", "normalizer.json"),
-)
+from apgrpo_hf.files.outputs import OutputFolder
+from apgrpo_hf.models.run import PROCESSOR_FILES, RUN, Run
+from apgrpo_hf.policies.loading import PolicySource
 
 
-def export(model: str, output: Path) -> None:
-    require_unused(output, "empty it")
-    if not checkpoints.is_adapter(model):
-        raise InputError(f"{model} is a plain checkpoint already: it has no adapter to merge.")
-    policy = load_policy(model)
-    policy.merge_adapter()
-    policy.save_vocabulary(output)
-    base = checkpoints.base_model(model)
-    for name in _PROCESSOR_FILES:
-        if found := checkpoints.find(base, name):
-            shutil.copyfile(found, output / name)
-    write_json(output / checkpoints.SEEN_TAKES, sorted(policy.seen_takes))
-    if summary := checkpoints.run_summary(model):
-        write_json(output / checkpoints.RUN_SUMMARY, summary)
-    policy.model.save_pretrained(output)
+def export(model: str, folder: Path) -> None:
+    """Merge an adapter into a plain checkpoint."""
+    with OutputFolder(folder, RUN).claimed(may_be_used=False, remedy="empty it") as output:
+        source = PolicySource(model)
+        if not source.checkpoint.is_adapter:
+            raise InputError(f"{model} is a plain checkpoint already: it has no adapter to merge.")
+        policy = source.load(torch.float32)
+        policy.merge_adapter()
+        with output.drafts() as drafts:
+            policy.save_vocabulary(drafts)
+            # Copied as they are: our Qwen processor lacks the image parts that its plain class asks for.
+            for found in filter(None, map(source.checkpoint.base.find, PROCESSOR_FILES)):
+                shutil.copyfile(found, drafts / found.name)
+            policy.model.save_pretrained(drafts)
+        if run := Run.read(source.checkpoint):
+            merged = replace(run, base_model=source.lineage.origin, base_weights=None)
+            merged.write(output, source.lineage.seen_takes)

@@ -1,14 +1,15 @@
-"""Pushes a run, a dataset or a metric."""
+"""`apgrpo push`: a run, a dataset or a metric."""
 
 from pathlib import Path
 
-from apgrpo_hf import checkpoints, metrics
+from apgrpo_hf import metrics
 from apgrpo_hf.dataset.manifest import MANIFEST
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.collecting import read_metrics
 from apgrpo_hf.evaluation.report import METRICS
 from apgrpo_hf.hub.pushing import Destination, Parcel, dataset_parcel, run_parcel, send
 from apgrpo_hf.hub.spaces import metric_parcel
+from apgrpo_hf.models.run import model_files, weights_digest
 
 
 def push(
@@ -31,11 +32,11 @@ def push(
 
 def _parcel(source: str, destination: Destination, base_model: str | None, evaluation: Path | None) -> Parcel:
     folder = Path(source)
-    if checkpoints.model_files(folder):
+    if model_files(folder):
         measured = read_metrics(evaluation) if evaluation else None
         if evaluation is None and (folder / METRICS).is_file():
             own = read_metrics(folder)
-            measured = own if own.get("adapter_digest") == checkpoints.weights_digest(source) else None
+            measured = own if own.get("adapter_digest") == weights_digest(source) else None
         return run_parcel(folder, destination.repo_id, base_model, measured)
     if (folder / MANIFEST).is_file():
         return dataset_parcel(folder, public=destination.public)

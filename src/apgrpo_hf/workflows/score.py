@@ -6,8 +6,9 @@ from typing import Any
 
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.reading import read_json_lines
+from apgrpo_hf.metrics.anchors import agreed_words
 from apgrpo_hf.rewards import load_rewards
-from apgrpo_hf.textfiles import read_json_lines
 
 
 def score_candidates(dataset_folder: Path, candidates: Path, reward_name: str) -> Iterator[dict[str, Any]]:
@@ -33,5 +34,7 @@ def score_candidates(dataset_folder: Path, candidates: Path, reward_name: str) -
     for line, (clips, index), text in lines:
         row = clips[index]
         (parts,) = reward.parts([text], **{name: [value] for name, value in row.items()})
-        missed = reward.rule.missed(row["anchors"], text)
+        missed = reward.rule.missed(
+            agreed_words(row["anchors"], row.get("other_anchors"), reward.rule.language), text
+        )
         yield line | {"reward": sum(parts.values()), "parts": parts, "missed_anchors": missed}

@@ -1,0 +1,1 @@
+"""Reads what users write, and owns the folders that commands write."""

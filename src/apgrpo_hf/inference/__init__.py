@@ -1,0 +1,1 @@
+"""From sound to text, with a finished model."""

@@ -1,0 +1,28 @@
+"""What a model made of a clip."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from apgrpo_hf.metrics import is_looping
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.completions import Completions, Word
+
+
+class Prediction(NamedTuple):
+    text: str
+    looping: bool
+    """It repeats itself, or ran on until the length limit stopped it."""
+    words: Sequence[Word] = ()
+
+    @property
+    def scored_words(self) -> list[tuple[str, float]]:
+        return [(word.text, word.probability) for word in self.words]
+
+
+def predictions_of(policy: Policy, completions: Completions) -> list[Prediction]:
+    """One a completion, clip after clip."""
+    parts = policy.texts(completions), completions.finished.flatten().tolist(), policy.words(completions)
+    return [
+        Prediction(text, not has_ended or is_looping(text), words)
+        for text, has_ended, words in zip(*parts, strict=True)
+    ]

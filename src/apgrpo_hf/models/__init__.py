@@ -1,0 +1,1 @@
+"""Checkpoints and runs: what is known of them, and loading their weights."""

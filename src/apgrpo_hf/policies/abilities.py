@@ -1,0 +1,55 @@
+"""What only some families can do. A family that can inherits the class, so no weights are needed to tell."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from apgrpo_hf.models.checkpoint import Checkpoint
+
+
+class Abstains(ABC):
+    """It can learn to write the placeholder."""
+
+    @classmethod
+    @abstractmethod
+    def placeholder_in(cls, processor: Any) -> int | None:
+        """Its token, if the model has been given one."""
+
+    @abstractmethod
+    def add_placeholder(self) -> None:
+        """Let the model write `<ph>`, as one token. It does nothing if the model can already."""
+
+    @abstractmethod
+    def forbid_placeholder(self) -> None:
+        """Make the model guess where it would abstain."""
+
+
+class PredictsValues(ABC):
+    """It has a state before each token, from which a value head can predict the return."""
+
+    @abstractmethod
+    def add_value_head(self) -> nn.Linear: ...
+
+
+class Stack(NamedTuple):
+    layers: nn.Module
+    depth: int
+    rows: int
+    """That one clip, with its group, puts through it."""
+
+
+class EstimatesMemory(ABC):
+    """It can say, with no weights, how much a training step puts through its layers."""
+
+    @abstractmethod
+    def layer_stacks(self, seconds: float, group_size: int) -> list[Stack]: ...
+
+    @abstractmethod
+    def logit_count(self, seconds: float, group_size: int) -> int:
+        """For one clip and its group."""
+
+    @classmethod
+    def generation_config(cls, checkpoint: Checkpoint) -> Any:
+        """The checkpoint's own, for a family that cannot be built without it."""
+        return None

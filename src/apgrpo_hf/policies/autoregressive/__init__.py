@@ -1,0 +1,1 @@
+"""What the families that write token by token share."""

@@ -1,0 +1,1 @@
+"""CTC models, which give a distribution over their units for every frame of sound."""

@@ -1,0 +1,1 @@
+"""Adapters, references and other handling of a policy's weights."""

@@ -1,0 +1,1 @@
+"""From a corpus's records to a stored dataset."""

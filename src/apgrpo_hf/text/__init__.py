@@ -1,0 +1,1 @@
+"""Marks in transcripts, and users' text in Markdown."""

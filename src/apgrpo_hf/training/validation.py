@@ -1,0 +1,99 @@
+"""Transcribes held-out clips during training, on every process, and measures the result."""
+
+from collections.abc import Callable, Iterator
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+from accelerate.utils import gather_object
+from datasets import Dataset
+
+from apgrpo_hf.audio.perturbation import seed_of
+from apgrpo_hf.corpora.records import CONTROL
+from apgrpo_hf.dataset.reading import require_columns, transcribed_rows, with_array_ppg
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.metrics import count_word_errors, is_looping
+from apgrpo_hf.metrics.ras import count_ras
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.text.placeholder import without_placeholders
+from apgrpo_hf.training.batches import Batch, collate, with_noise
+from apgrpo_hf.training.selection import BY_TRANSCRIPTS
+from apgrpo_hf.training.sharding import whole_weights
+
+ClipFigures = Callable[[list[str], Batch], dict[str, list[float]]]
+"""Figures besides WER, each with one value for every clip; NaN where there is none."""
+
+
+class Heard(NamedTuple):
+    row: int
+    text: str
+    words: int
+    """-1 for a loop."""
+    figures: dict[str, float]
+
+
+def select_validation(dataset: Dataset, metric: str | None) -> Dataset:
+    """The clips that choose the checkpoint: no controls beside patients, and for WER, transcribed ones."""
+    require_columns(dataset, ("id", "audio"), "The validation split")
+    if "condition" in dataset.column_names and set(dataset["condition"]) != {CONTROL}:
+        dataset = dataset.select(
+            [index for index, condition in enumerate(dataset["condition"]) if condition != CONTROL]
+        )
+    if metric in BY_TRANSCRIPTS:
+        dataset = dataset.select(transcribed_rows(dataset))
+    if not len(dataset):
+        raise InputError(f"The validation split has no clip to measure {metric} on.")
+    return with_array_ppg(dataset)
+
+
+def transcribe(
+    policy: Policy, dataset: Dataset, args: Any, autocast: Any, figures: ClipFigures
+) -> list[Heard]:
+    """In the dataset's order. Every process calls it, and gets all of it."""
+    policy.eval()
+    # It hears a clip as every other program will.
+    with whole_weights(policy), policy.using(padding_stride=1):
+        own = list(_own_share(policy, dataset, args, autocast, figures))
+    return sorted(gather_object(own))
+
+
+def _own_share(
+    policy: Policy, dataset: Dataset, args: Any, autocast: Any, figures: ClipFigures
+) -> Iterator[Heard]:
+    durations = dataset["duration"][:] if "duration" in dataset.column_names else [0] * len(dataset)
+    share = np.argsort(durations, kind="stable")[args.process_index :: args.world_size].tolist()
+    for first in range(0, len(share), args.per_device_eval_batch_size):
+        rows = share[first : first + args.per_device_eval_batch_size]
+        batch = collate([dataset[row] for row in rows])
+        policy.note_rows(batch.rows, batch.clips)
+        pairs = zip(batch.clips, batch.rows, strict=True)
+        with autocast():
+            completions = policy.greedy(
+                [with_noise(clip, args.noise_ratios(), seed_of(row["id"])) for clip, row in pairs]
+            )
+        texts, finished = policy.texts(completions), completions.finished[:, 0].tolist()
+        by_name = figures(texts, batch)
+        for offset, (row, text) in enumerate(zip(rows, texts, strict=True)):
+            is_sound = finished[offset] and not is_looping(text)
+            words = len(without_placeholders(text).split()) if is_sound else -1
+            yield Heard(row, text, words, {name: values[offset] for name, values in by_name.items()})
+
+
+def mean_figures(heard: list[Heard]) -> dict[str, float]:
+    metrics = {"looping_clips": float(sum(clip.words < 0 for clip in heard))}
+    for name in heard[0].figures:
+        if known := [clip.figures[name] for clip in heard if not np.isnan(clip.figures[name])]:
+            metrics[name] = fmean(known)
+    return metrics
+
+
+def error_figures(heard: list[Heard], dataset: Dataset, language: str, args: Any) -> dict[str, float]:
+    """On the clips that have a transcript."""
+    if not (rows := transcribed_rows(dataset)):
+        return {}
+    references, texts = list(dataset.select(rows)["text"]), [heard[row].text for row in rows]
+    errors = count_word_errors(references, texts, language)
+    metrics = {"wer": errors.wer, "capped_wer": errors.capped_wer}
+    if args.metric_for_best_model == "ras":
+        metrics |= count_ras(references, texts, language, args.ras_alpha).pooled()
+    return metrics
