@@ -101,7 +101,8 @@ def test_a_mixture_has_its_weights_and_every_clip_but_no_held_out_one(prepared, 
     def mix(extra):
         keys = {"extra_datasets": [extra], "dataset_weights": [30, 70]}
         data = PreparedDataset.open(prepared)
-        return mixed(data, *training_splits(data, 0), load_recipe("whisper-tiny/sft", keys).run)
+        run = load_recipe("whisper-tiny/sft", keys).run
+        return mixed(data, *training_splits(data, 0), run.extra_datasets, run.dataset_weights)
 
     counts = Counter(marks[0] for marks in mix(typical)["fingerprints"])
     own = {marks[0] for marks in PreparedDataset.open(prepared).split("train")["fingerprints"]}

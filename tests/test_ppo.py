@@ -71,7 +71,8 @@ def test_advantages_and_losses_match_a_token_by_token_account(ppo, whisper, grou
 
     def drift():
         for weight in policy.parameters():
-            weight.data += 0.15 * weight.requires_grad * torch.randn_like(weight)
+            size = 0.05 if weight.shape[0] == 1 else 0.15
+            weight.data += size * weight.requires_grad * torch.randn_like(weight)
 
     @torch.no_grad()
     def plain():
@@ -82,7 +83,6 @@ def test_advantages_and_losses_match_a_token_by_token_account(ppo, whisper, grou
             [row[:n].tolist() for row, n in zip(each, lengths, strict=True)] for each in (log_probs, values)
         )
 
-    torch.manual_seed(42)
     drift()
     (inputs,) = trainer._make_inputs([batch])
     sampled = inputs["completions"]

@@ -11,7 +11,9 @@ from safetensors.torch import load_file
 
 from apgrpo_hf import SpeechGRPOTrainer, train
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.outputs import OutputFolder
 from apgrpo_hf.hardware import devices
+from apgrpo_hf.models.run import RUN
 from apgrpo_hf.planning.recipe import load_recipe
 
 
@@ -154,7 +156,7 @@ def test_only_the_same_unfinished_run_is_resumed(arguments, tmp_path, monkeypatc
 
     monkeypatch.setattr(SpeechGRPOTrainer, "_make_inputs", killed_once)
     assert train.main(arguments) == 130
-    (tmp_path / "run/checkpoint-3").mkdir()
+    OutputFolder(tmp_path / "run", RUN).file("checkpoint-3").mkdir()
     assert train.main([*arguments, "--beta", "0.5"]) == 2
     assert train.main(arguments) == 0
     assert steps == [0, 1, 2, 2]

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 import torch
 import trees
@@ -12,6 +13,7 @@ from apgrpo_hf.cli import main
 from apgrpo_hf.files.shipped import shipped_folder
 from apgrpo_hf.planning.recipe import load_recipe, parse_overrides, read_recipe, shipped_recipes
 from apgrpo_hf.training.base import SpeechTrainer
+from apgrpo_hf.training.scoring import RewardSet
 from apgrpo_hf.workflows.train import train as run_recipe
 
 STAND_INS = {"whisper-tiny": "whisper", "whisper-large-v3": "whisper", "audio-flamingo-3": "flamingo"}
@@ -72,6 +74,18 @@ def test_the_command_in_a_recipes_first_line_takes_a_step(
         policy.add_placeholder()
         policy.save(tmp_path / "start")
         overrides["model_name_or_path"] = "start"
+    if name.startswith("parakeet"):
+        overrides["dataset_name"] = str(request.getfixturevalue("tones"))
+    # A random model's texts may all be equally bad, and a flat group teaches nothing.
+    rewards = RewardSet.rewards
+    monkeypatch.setattr(
+        RewardSet,
+        "rewards",
+        lambda self, texts, rows, log: (
+            rewards(self, texts, rows, log)
+            + np.reshape([sum(text.encode()) % 7 for text in texts], (len(rows), -1))
+        ),
+    )
     values = read_recipe(name)
     if name in ("gemma-2b/sft", "smollm2-135m/sft"):
         overrides["model_name_or_path"] = request.getfixturevalue("text_model")
