@@ -88,7 +88,7 @@ class Trial:
             tried = cheats(row, rows[(index + len(rows) // 2) % len(rows)], AnchorRule("en"))
             truth, *others = parts_of(reward, row, [row["text"], *tried.values()])
             for (name, text), parts in zip(tried.items(), others, strict=True):
-                if normalise(text, keep_bracketed=True) != normalise(row["text"], keep_bracketed=True):
+                if normalise(text) != normalise(row["text"]):
                     self.margins.setdefault(name, []).append(parts - truth)
 
     def measure(self, weights=1.0):

@@ -38,6 +38,8 @@ def test_sft_then_grpo_learn_a_task_that_needs_listening(
     weights |= {name: 4 * weight for name, weight in weights.items() if "lm_head" in name}
     save_file(weights, f"{base}/model.safetensors", {"format": "pt"})
     monkeypatch.chdir(tmp_path)
+    # Steady noise is no speech.
+    monkeypatch.setattr("apgrpo_hf.audio.speech._has_passing_pitch", lambda samples: True)
     for index, split in enumerate(["train"] * 8 + ["validation"] * 6 + ["test"] * 8):
         word, path = list(PITCHES)[index % 2], tmp_path / "in" / split / f"{index}.wav"
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -62,8 +62,7 @@ def test_json_lines_metadata(tmp_path):
         ("file_name,text\na.wav,hi\na.wav,ho\n", "line 3: duplicate id"),
         ("file_name,text,sentence\na.wav,hi,ho\n", "two columns"),
         ("file_name,split\na.wav,tset\n", "'tset'"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
-        (CLEAN.encode("cp1252"), "UTF-8"),
+        ("file_name,text\na.wav,Откройте окно\n".encode("cp1251"), "UTF-8"),
     ],
 )
 def test_bad_metadata_names_the_file_and_the_cause(tmp_path, content, cause):
@@ -86,9 +85,9 @@ def test_any_text_survives_any_separator(tmp_path_factory, texts, delimiter):
 
 def test_text_files_and_strays(tmp_path):
     problems = Problems()
-    files = {"A.TXT": "\ufeffone", "sub/b.flac.txt": "two", "c.txt": "x", "d.m4a": "", "._a.wav": ""}
+    files = {"A.TXT": "\ufeffone", "sub/b.flac.txt": "two", "c.txt": "x", "._a.wav": ""}
     assert [row[:2] for row in read_folder(tmp_path, files, problems)] == [("a", "one"), ("sub/b", "two")]
-    assert sorted(Path(entry["file"]).name for entry in problems.entries) == ["c.txt", "d.m4a"]
+    assert sorted(Path(entry["file"]).name for entry in problems.entries) == ["c.txt"]
 
 
 def test_a_take_column_that_counts_attempts_is_refused(tmp_path):

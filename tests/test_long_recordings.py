@@ -82,10 +82,23 @@ def test_a_transcript_is_cut_with_its_recording(apgrpo, tmp_path, models, monkey
             said[round(row["offset"] / 7) : round((row["offset"] + row["duration"]) / 7)]
         )
 
-    (folder / "talk.txt").write_text(tiny.sentence(99, 50))
-    apgrpo("prepare", "folder", folder, tmp_path / "wrong", *models, "--no-evidence")
-    assert not any(row["text"] for row in rows_of(tmp_path / "wrong").values())
-    assert "does not align" in read_lines(tmp_path / "wrong/problems.jsonl")[0]["reason"]
+    right = rows_of(tmp_path / "out")
+    cases = [
+        ("My brother drove us up to the lake last summer, and it rained all week. " * 4, 0),
+        ("Session two on Monday", 0),
+        (" ".join(said[::2]), 0),
+    ]
+    # One sentence is missing, and then one was never said.
+    cases += [
+        (" ".join(said[:-1]), len(right) - 1),
+        ("Session two on Monday. " + " ".join(said), len(right) - 1),
+    ]
+    for text, kept in cases:
+        (folder / "talk.txt").write_text(text)
+        apgrpo("prepare", "folder", folder, tmp_path / "wrong", *models, "--no-evidence", "--overwrite")
+        found = {name: row["text"] for name, row in rows_of(tmp_path / "wrong").items() if row["text"]}
+        assert len(found) == kept and all(right[name]["text"] == found[name] for name in found)
+        assert len(read_lines(tmp_path / "wrong/problems.jsonl")) == len(right) - kept
 
 
 def test_notes_numbers_and_pieces_without_words():

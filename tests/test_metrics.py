@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tiny import WORDS
 
 from apgrpo_hf.metrics import count_word_errors, is_looping, normalise, paired_interval
+from apgrpo_hf.metrics.intervals import rate_interval
 
 texts = st.lists(st.sampled_from(WORDS), min_size=1, max_size=8).map(" ".join)
 
@@ -20,8 +21,8 @@ texts = st.lists(st.sampled_from(WORDS), min_size=1, max_size=8).map(" ".join)
         ("...", ""),
     ],
 )
-def test_english_normaliser(text, expected):
-    assert normalise(text) == expected
+def test_whispers_normaliser_is_kept_by_name(text, expected):
+    assert normalise(text, normaliser="whisper") == expected
 
 
 def test_other_languages_keep_their_marks():
@@ -59,4 +60,24 @@ def test_copies_of_a_take_do_not_narrow_the_interval():
 
 def test_loops_are_told_from_stammers():
     assert is_looping("So " + "I was going, " * 6)
-    assert not is_looping("I I I want my my tea")
+    assert not is_looping("I I I I I want some water")
+    assert not is_looping("pa pa pa pa pa pa")
+
+
+def simulated_errors(generator, takes):
+    """Takes differ in length and in difficulty, and the true rate is 0.2."""
+    words, difficulty = generator.integers(3, 20, takes), generator.beta(2, 8, takes)
+    return words, generator.binomial(words, difficulty), generator.binomial(words, difficulty)
+
+
+@pytest.mark.parametrize("takes", [5, 10, 30])
+def test_intervals_hold_the_truth_95_times_in_100(takes):
+    generator, names, changes, rates = np.random.default_rng(takes), list(map(str, range(takes))), [], []
+    for _ in range(2000):
+        words, before, after = simulated_errors(generator, takes)
+        low, high = paired_interval(before, after, words, names)
+        changes.append(low <= 0 <= high)
+        low, high = rate_interval(before, words, names)
+        rates.append(low <= 0.2 <= high)
+    assert 0.935 < np.mean(changes) < 0.975
+    assert 0.935 < np.mean(rates) < 0.995

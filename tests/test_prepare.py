@@ -147,7 +147,7 @@ def test_bad_files_are_counted_by_reason(apgrpo, tmp_path, folder, no_weights):
     assert {Path(entry["file"]).name: entry["reason"] for entry in entries} == {
         "empty.wav": "empty file",
         "frameless.wav": "empty file",
-        "words.mp3": "not readable as WAV, FLAC, MP3 or OGG",
+        "words.mp3": "not readable as audio",
         "cut.wav": "truncated or corrupt",
         "silent.wav": "silence",
         "nan.wav": "NaN or infinite samples",

@@ -84,7 +84,7 @@ def test_the_reward_charges_for_bracketed_text(prepared):
 
 
 def test_gaps_are_no_loop_and_chinese_is_scored_by_character():
-    assert not is_looping("open <ph> <ph> <ph> <ph> <ph> <ph> door") and is_looping("好的" * 6)
+    assert not is_looping("open <ph> <ph> <ph> <ph> <ph> <ph> door") and is_looping("好的" * 8)
     assert count_word_errors(["我们吃了apple"], ["我们喝了 apple"], "zh").wer == 1 / 5
 
 

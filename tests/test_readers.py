@@ -374,8 +374,8 @@ def test_sap_keeps_both_references_and_tests_on_dev(build, apgrpo, tmp_path):
             soundfile.write(root / f"s{index}{name}.wav", np.stack([sound, sound], 1), 44_100)
     rows, reasons = build("sap", tmp_path / "sap")
     assert (rows["s3a"]["text"], rows["s3a"]["verbatim"]) == (
-        "I like the red one.",
-        "I I um like the red one.",
+        "I like the <unk> <unk> <unk> red <unk> one.",
+        "I I um like the <unk> <unk> <unk> red <unk> one.",
     )
     assert (len(rows), rows["s3b"]["text"], rows["s3a"]["condition"]) == (8, None, "ALS")
     assert speakers(rows, "test") == {"s3"} and len(speakers(rows, "validation")) == 1

@@ -13,6 +13,7 @@ from apgrpo_hf.text.markdown import as_text
 
 HOSTILE = "<script>x</script> {{ 7 * 191 }} | [a](http://b.example) **c** <img src=d> `e` &amp;"
 DATA = {"corpus": "torgo", "protocol": "p", "split": "test", "language": "en", "snr": None, "alpha": 0.5}
+DATA |= {"normaliser": "spoken", "held_out_speakers": False}
 
 
 def written(shown, folder, *notes, **options):
@@ -129,3 +130,16 @@ def test_compare_has_a_row_a_method_and_columns_a_corpus(apgrpo, tmp_path):
         ("'=base", "SFT", "0.5000", "0.0000"),
         ("'=base", "SFT + AP-GRPO", "0.0000", ""),
     ]
+
+
+def test_held_out_speakers_vary_as_speakers():
+    texts = [("open the door", "open the door", "open a door")] * 20 + [
+        ("open the door", "open", "open a door")
+    ] * 10
+    intervals = {}
+    for is_held_out in (False, True):
+        shown = comparison(texts, data=DATA | {"held_out_speakers": is_held_out})
+        for index, row in enumerate(shown.rows):
+            row["speaker"] = str(index // 10)
+        intervals[is_held_out] = shown.metrics()["change"]["wer"]["interval"]
+    assert intervals[True][1] - intervals[True][0] > 5 * (intervals[False][1] - intervals[False][0])

@@ -121,14 +121,14 @@ def test_sft_learns_its_transcripts(whisper, prepared, tmp_path):
     assert policy.texts(policy.greedy([waveform(clips[0])])) == ["red"]
 
 
-def with_heard(clips, text):
-    word = {"word": text, "start": 0.0, "end": 0.5, "asr_confidence": 1.0, "ctc_confidence": 1.0}
+def with_heard(clips, text, support=1.0):
+    word = {"word": text, "start": 0.0, "end": 0.5, "asr_confidence": 1.0, "ctc_confidence": support}
     return clips.map(lambda _: {"anchors": [word]})
 
 
 def test_self_training_learns_the_anchor_transcript_and_claims_no_gain(whisper, prepared, tmp_path, caplog):
     data = PreparedDataset.open(prepared).split("train")
-    clips = concatenate_datasets([with_heard(data.take(2), "red"), with_heard(data.skip(15), "no " * 6)])
+    clips = concatenate_datasets([with_heard(data.take(2), "red"), with_heard(data.skip(15), "you", 0.01)])
     args = SpeechSelfTrainingConfig(
         output_dir=str(tmp_path), max_steps=30, learning_rate=0.02, save_strategy="no", eval_strategy="no"
     )
@@ -206,7 +206,8 @@ def test_advantages_standardise_each_part_alone():
     coverage = np.array([[0.3, 0.2, 0.1], [0.1, 0.2, 0.3], [np.nan] * 3])
     expected = [[1, 0, -1], [-2, 0, 2], [-1, 0, 1]]
     np.testing.assert_allclose(objective.advantages(rewards, coverage, mu=2), expected, atol=1e-9)
-    unscaled = [[-2.8, 0, 2.8], [-0.2, 0, 0.2], [-1, 0, 1]]
+    # 10 from the median is softened to 2 + 8/9.
+    unscaled = [[0.2 - 26 / 9, 0, 26 / 9 - 0.2], [-0.2, 0, 0.2], [-1, 0, 1]]
     np.testing.assert_allclose(objective.advantages(rewards, coverage, 2, scaled=False), unscaled, atol=1e-9)
 
 

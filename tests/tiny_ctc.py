@@ -114,6 +114,8 @@ def make_folder(folder, transcribed=("train", "validation", "test")):
     for seed, split in enumerate(["train"] * 16 + ["validation"] * 6 + ["test"] * 8):
         (folder / split).mkdir(parents=True, exist_ok=True)
         clip, text = utterance(seed)
+        # Two clips of the same tones and the same length would be taken for one recording.
+        clip = np.concatenate([clip, np.tile(clip[:3200], ("train", "validation", "test").index(split))])
         soundfile.write(folder / split / f"{seed}.wav", clip, 16_000)
         if split in transcribed:
             (folder / split / f"{seed}.txt").write_text(text.capitalize() + ".")

@@ -1,31 +1,32 @@
-"""Decodes recordings to 16 kHz mono, and refuses damaged ones."""
+"""Decodes recordings to 16 kHz mono through PyAV, and refuses damaged ones."""
 
 import hashlib
 import io
-import os
-import re
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from itertools import chain, groupby
 from pathlib import Path
-from threading import Thread
-from typing import IO, BinaryIO
+from typing import IO, Any
 
+import av
 import numpy as np
 import soundfile
 import soxr
 
 from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.audio.containers import find_damage
 from apgrpo_hf.errors import InputError
 
-SUFFIXES = (".wav", ".flac", ".mp3", ".ogg")
-# About -70 dB: above 16-bit dither, and far below the faintest recorded speech.
-SILENCE_LEVEL = 3e-4
+SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".mp4", ".mov", ".webm", ".mkv"),
+    *(".3gp", ".3ga", ".amr", ".aif", ".aiff", ".caf", ".wma"),
+)
+# FFmpeg also opens playlists, which may name other files or an address on the network.
+_FORMATS = "wav,w64,flac,mp3,ogg,mov,aac,matroska,amr,aiff,caf,asf,au,nistsphere"
 _BLOCK_SECONDS = 10
 _SAMPLE_BYTES = 4
-# Recorders that stream a WAV cannot know its size, and write a value from here up.
-_UNKNOWN_WAV_SIZE = 0x7FFF0000
-_UNKNOWN_FRAMES = 2**62
+# Encoders pad, and containers round.
+_MISSING_SECONDS = 0.15
+_OPPOSED = -0.3
 
 
 class BadAudio(InputError):
@@ -34,73 +35,83 @@ class BadAudio(InputError):
         self.reason = reason
 
 
-class _SequentialFile(soundfile.SoundFile):
-    def seekable(self) -> bool:
-        # soundfile seeks after every read, and a seek garbles the next few MP3 frames.
-        return False
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[soundfile.SoundFile]:
-    with _SequentialFile(path) as file:
-        if file.format != "MP3":
-            yield file
-            return
-    # Where an MP3 does not state its length, libsndfile guesses it from the file's size and stops reading
-    # there, which can lose most of a recording. A pipe has no size to guess from.
-    reader, writer = os.pipe()
-
-    def feed() -> None:
-        with suppress(OSError), os.fdopen(writer, "wb") as pipe, path.open("rb") as source:
-            _skip_id3_tag(source)
-            shutil.copyfileobj(source, pipe)
-
-    Thread(target=feed, daemon=True).start()
-    with _SequentialFile(reader) as file:
-        yield file
-
-
-def _skip_id3_tag(mp3: BinaryIO) -> None:
-    """libsndfile cannot pass over a large tag, such as cover art, in a pipe."""
-    head = mp3.read(10)
-    size = sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:])))
-    mp3.seek(10 + size if head.startswith(b"ID3") else 0)
-
-
 def stream(path: Path) -> Iterator[np.ndarray]:
     """Yield a recording of any length in blocks. Damage may only show at its end."""
-    if not path.is_file():
-        raise BadAudio(path, "file not found")
-    if path.stat().st_size == 0:
-        raise BadAudio(path, "empty file")
-    file, frames = None, 0
     try:
-        with _open(path) as file:
-            resampler = soxr.ResampleStream(file.samplerate, SAMPLE_RATE, 1)
-            while len(block := file.read(_BLOCK_SECONDS * file.samplerate, "float32", always_2d=True)):
-                if not np.isfinite(block).all():
-                    raise BadAudio(path, "NaN or infinite samples")
-                frames += len(block)
-                yield resampler.resample_chunk(block.mean(axis=1))
-            if frames < file.frames < _UNKNOWN_FRAMES or _log_shows_a_cut(file.extra_info):
+        with path.open("rb") as file:
+            if not file.peek(1):
+                raise BadAudio(path, "empty file")
+            if (damage := find_damage(file)) == "cut short":
                 raise BadAudio(path, "truncated or corrupt")
-    except soundfile.LibsndfileError as error:
-        reason = "not readable as WAV, FLAC, MP3 or OGG" if file is None else "truncated or corrupt"
-        raise BadAudio(path, reason) from error
-    if frames == 0:
+        options = {"format_whitelist": _FORMATS} | ({"ignore_length": "1"} if damage else {})
+        container = av.open(f"file:{path.absolute()}", container_options=options, metadata_errors="ignore")
+    except av.FFmpegError as error:
+        raise BadAudio(path, "not readable as audio") from error
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        raise BadAudio(path, "file not found" if is_missing else str(error.strerror).lower()) from error
+    with container:
+        if not container.streams.audio:
+            raise BadAudio(path, "no sound track")
+        try:
+            yield from _mono_blocks(container, path)
+        except av.FFmpegError as error:
+            raise BadAudio(path, "truncated or corrupt") from error
+
+
+def _mono_blocks(container: Any, path: Path) -> Iterator[np.ndarray]:
+    track, seconds = container.streams.best("audio"), 0.0
+    # Files that were joined may change their rate on the way.
+    for (rate, _), frames in groupby(container.decode(track), lambda each: (each.rate, each.layout.name)):
+        resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+        for block in _float_blocks(frames, _BLOCK_SECONDS * rate):
+            if not np.isfinite(block).all():
+                raise BadAudio(path, "NaN or infinite samples")
+            seconds += len(block) / rate
+            yield resampler.resample_chunk(_mixed(block))
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    if not seconds:
         raise BadAudio(path, "empty file")
-    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    if seconds < _stated_seconds(container, track) - _MISSING_SECONDS:
+        raise BadAudio(path, "truncated or corrupt")
 
 
-def _log_shows_a_cut(log: str) -> bool:
-    # libsndfile reads a cut WAV or OGG without complaint, and tells of it only in its log.
-    if sizes := re.search(r"^data : (\d+) \(should be (\d+)\)", log, re.MULTILINE):
-        return int(sizes[2]) < int(sizes[1]) < _UNKNOWN_WAV_SIZE
-    return "lacks an end-of-stream bit" in log
+def _float_blocks(frames: Iterator[Any], size: int) -> Iterator[np.ndarray]:
+    """(samples, channels)."""
+    converter = av.AudioResampler("flt", frame_size=size)
+    for block in chain.from_iterable(map(converter.resample, chain(frames, [None]))):
+        yield block.to_ndarray().reshape(block.samples, -1)
+
+
+def _stated_seconds(container: Any, track: Any) -> float:
+    """0 where FFmpeg only guesses, from the bit rate. An MP3 that states its length states its delay too."""
+    kind = container.format.name
+    if kind in ("aac", "amr", "wav", "ogg", "asf") or (kind == "mp3" and not track.start_time):
+        return 0.0
+    if track.duration:
+        return float(track.duration * track.time_base)
+    is_alone = len(container.streams) == 1 and container.duration
+    return (container.duration - (container.start_time or 0)) / av.time_base if is_alone else 0.0
+
+
+def _mixed(block: np.ndarray) -> np.ndarray:
+    """The mean of the channels. One that is wired the wrong way round is turned over, or it would cancel."""
+    if block.shape[1] == 1:
+        return np.ascontiguousarray(block[:, 0])
+    centred = block - block.mean(axis=0)
+    products = (centred.T @ centred).astype(np.float64)
+    is_opposed = products[0] < _OPPOSED * np.sqrt(products[0, 0] * products.diagonal())
+    return np.where(is_opposed, -block, block).mean(axis=1)
 
 
 def is_silent(samples: np.ndarray) -> bool:
-    return len(samples) == 0 or float(np.ptp(samples)) < 2 * SILENCE_LEVEL
+    """Without any signal, as a muted microphone records. `speech.holds_speech` judges all other sound."""
+    return len(samples) == 0 or float(np.ptp(samples)) < 2**-16
+
+
+def within_full_scale(samples: np.ndarray) -> np.ndarray:
+    """A float recording may be at an integer's scale, and resampling can pass full scale too."""
+    return samples / max(1.0, float(np.abs(samples).max(initial=0)))
 
 
 class Decoded:
@@ -123,14 +134,13 @@ class Decoded:
 
 
 def to_flac(samples: np.ndarray) -> bytes:
-    # Float recordings and resampling can pass full scale, which 16 bits would clip.
-    peak = max(1.0, float(np.abs(samples).max()))
     buffer = io.BytesIO()
-    soundfile.write(buffer, samples / peak, SAMPLE_RATE, format="FLAC", subtype="PCM_16")
+    soundfile.write(buffer, within_full_scale(samples), SAMPLE_RATE, format="FLAC", subtype="PCM_16")
     return buffer.getvalue()
 
 
 def from_bytes(encoded: bytes) -> np.ndarray:
+    """A dataset's own clip."""
     samples, rate = soundfile.read(io.BytesIO(encoded), dtype="float32", always_2d=True)
     return from_array(samples, rate)
 
@@ -142,5 +152,5 @@ def from_array(samples: np.ndarray, rate: int) -> np.ndarray:
     if not np.isfinite(samples).all():
         raise InputError("The audio has NaN or infinite samples.")
     scale = np.iinfo(samples.dtype).max + 1 if samples.dtype.kind == "i" else 1
-    mono = (samples if samples.ndim == 1 else samples.mean(axis=1)).astype(np.float32) / np.float32(scale)
+    mono = _mixed((samples[:, None] if samples.ndim == 1 else samples).astype(np.float32) / np.float32(scale))
     return mono if rate == SAMPLE_RATE else soxr.resample(mono, rate, SAMPLE_RATE)

@@ -164,6 +164,12 @@ def build_parser() -> ArgumentParser:
         type=_abstention,
         help="make gaps below a probability, below one `tuned` on validation, or by the `reference`",
     )
+    evaluate.add_argument(
+        "--normaliser",
+        choices=("spoken", "whisper"),
+        default="spoken",
+        help="how texts become words; published figures use whisper (default: spoken)",
+    )
     evaluate.add_argument("--alpha", type=_number(0, 1), help="what RAS charges a word for a gap")
     _add_reranking(evaluate)
     _add_embed_audio(evaluate)

@@ -75,6 +75,7 @@ def evaluate(args: Namespace) -> None:
         rerank=args.rerank,
         ctc_model=args.ctc_model,
         abstain=args.abstain,
+        normaliser=args.normaliser,
         alpha=ALPHA if args.alpha is None else args.alpha,
     )
     findings = workflow.evaluate(

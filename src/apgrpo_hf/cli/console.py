@@ -30,6 +30,11 @@ def run_command(command: Callable[[], None]) -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except OSError as error:
+        if error.strerror is None or isinstance(error, BrokenPipeError):
+            raise
+        print(f"error: {error.filename or 'A file'}: {error.strerror}", file=sys.stderr)
+        return 2
     except FloatingPointError as error:
         print(
             f"error: {error} Training stopped before it reached the weights: try a lower learning rate.",

@@ -9,6 +9,7 @@ from apgrpo_hf.corpora.diagnoses import Diagnoses
 from apgrpo_hf.corpora.files import Namesakes, enclosing, list_files, recordings
 from apgrpo_hf.corpora.records import Corpus, Problems, Record, Span
 from apgrpo_hf.corpora.splits import BY_PARTICIPANT
+from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.reading import read_text
 from apgrpo_hf.files.tables import Columns, NoHeader, number, read_table
@@ -40,7 +41,7 @@ def read(source: Path, problems: Problems, *, transcripts: Path | None = None) -
         )
     diagnoses = Diagnoses(path for path in files if re.fullmatch(_LABELS, path.name.lower()))
 
-    records = []
+    records, drafts = [], Drafts()
     for path in audio:
         whole = Record(path.stem, path.stem, path.stem, path)
         whole.split = "test" if any(part.lower() == "test-dist" for part in path.parts[-4:]) else None
@@ -48,8 +49,10 @@ def read(source: Path, problems: Problems, *, transcripts: Path | None = None) -
         diagnoses.describe(whole, path.parts[-2:-1], transcript.group if transcript else None)
         if transcript:
             whole.text, whole.companions = transcript.text, (*whole.companions, transcript.path)
-        elif text := texts[path]:
-            whole.text, whole.companions = read_text(text), (*whole.companions, text)
+        elif (text := texts[path]) and text in drafts:
+            problems.keep_untranscribed(path, UNEDITED_DRAFT)
+        elif text:
+            whole.text, whole.companions = read_transcript(text), (*whole.companions, text)
 
         if transcript and transcript.is_timed:
             records += transcript.records(whole, problems)

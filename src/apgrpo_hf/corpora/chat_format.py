@@ -18,9 +18,13 @@ _BEFORE_PARSING = {
     r"(?<=^[*@%][^:\n]*:) +": "\t",
     r"^ +(?=\S)": "\t",
     r"(?<=[\s<])&[^\s>]+": "xxx",
+    r"[^\s<]+@u\s+\[::? x@n\]": "xxx",
     r"[^\s<]+@u\s+\[::? ([^\]]+)\]": r"\1",
     r"[^\s<]+@u\b": "xxx",
-    r"\((\p{L}+)\)": r"\1",
+    r"\(([\p{L}\p{M}'’-]+)\)": r"\1",
+    # Overlap brackets with their numbers, and marks of stress, pitch, voice or underlining within a word.
+    r"[⌈⌉⌊⌋][2-9]?|\x02[\x01\x02]|[ˈˌ↑↓↻∙∾⁑≠⤆⤇∆∇⁎°▁▔☺♋⁇∬∮§◉ἩΫ]": "",
+    r"(?<=\p{L})[~#](?=\p{L})": "",
 }
 _UNSPOKEN = ("xxx", "yyy", "www")
 

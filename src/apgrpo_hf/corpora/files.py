@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,8 +10,6 @@ from pathlib import Path
 from apgrpo_hf.audio.decoding import SUFFIXES
 from apgrpo_hf.corpora.records import Problems
 from apgrpo_hf.errors import InputError
-
-_OTHER_MEDIA = (".aac", ".aif", ".aiff", ".amr", ".caf", ".m4a", ".mov", ".mp4", ".opus", ".webm", ".wma")
 
 
 def list_files(root: Path) -> list[Path]:
@@ -40,27 +39,30 @@ def recordings(files: Iterable[Path], problems: Problems) -> list[Path]:
             if any("\ud800" <= character <= "\udfff" for character in str(path)):
                 raise InputError(f"{os.fsencode(path)!r}: the name is not UTF-8. Rename it.")
             found.append(path)
-        elif path.suffix.lower() in _OTHER_MEDIA:
-            problems.skip(path, "not WAV, FLAC, MP3 or OGG")
     return found
 
 
 def transcripts_beside(audio: list[Path], files: Iterable[Path], problems: Problems) -> dict[Path, Path]:
-    """`clip.txt` or `clip.wav.txt`, in any letter case, for each recording that has one."""
+    """`clip.txt`, `clip.wav.txt` or Notepad's `clip.txt.txt`, for each recording that has one."""
     text_files = {path for path in files if path.suffix.lower() == ".txt"}
-    by_folded_name = {str(path).casefold(): path for path in sorted(text_files)}
+    by_folded_name = {folded(path): path for path in sorted(text_files)}
     exact = {path.with_suffix(".txt") for path in audio} & text_files
     found = {}
     for path in audio:
         if path.with_suffix(".txt") in exact:
             found[path] = path.with_suffix(".txt")
             continue
-        for name in (str(path.with_suffix(".txt")), f"{path}.txt"):
-            if (match := by_folded_name.get(name.casefold())) and match not in exact:
+        for name in (path.with_suffix(".txt"), Path(f"{path}.txt"), Path(f"{path.with_suffix('.txt')}.txt")):
+            if (match := by_folded_name.get(folded(name))) and match not in exact:
                 found.setdefault(path, match)
     for orphan in sorted(text_files - set(found.values())):
         problems.skip(orphan, "text file that matches no recording")
     return found
+
+
+def folded(path: Path) -> str:
+    """A path as Windows and macOS compare it: in any letter case, with accents composed or not."""
+    return unicodedata.normalize("NFC", os.path.normpath(path.absolute())).casefold()
 
 
 def clip_id(path: Path, root: Path) -> str:
@@ -86,16 +88,20 @@ class Namesakes:
     def __init__(self, files: Iterable[Path]) -> None:
         self._by_stem = defaultdict(list)
         for path in files:
-            self._by_stem[path.stem.casefold()].append(path)
+            self._by_stem[_stem(path)].append(path)
 
     def pair(self, paths: Sequence[Path]) -> dict[Path, Path | None]:
         """Each path's namesake. Of several, the one whose folders are named most like its own."""
         claims = defaultdict(list)
         for path in paths:
-            if found := self._by_stem.get(path.stem.casefold()):
+            if found := self._by_stem.get(_stem(path)):
                 claims[_closest(path, found)].append(path)
         winners = {_closest(namesake, rivals): namesake for namesake, rivals in claims.items()}
         return {path: winners.get(path) for path in paths}
+
+
+def _stem(path: Path) -> str:
+    return unicodedata.normalize("NFC", path.stem).casefold()
 
 
 def _closest(path: Path, candidates: list[Path]) -> Path:

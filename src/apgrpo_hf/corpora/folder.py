@@ -1,15 +1,15 @@
 """A user's own folder: recordings, with text files beside them or AudioFolder metadata."""
 
-import os
-import unicodedata
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from apgrpo_hf.corpora import metadata
-from apgrpo_hf.corpora.files import clip_id, list_files, recordings, transcripts_beside
-from apgrpo_hf.corpora.records import CONTROL, Corpus, Problems, Record
+from apgrpo_hf.corpora.files import clip_id, folded, list_files, recordings, transcripts_beside
+from apgrpo_hf.corpora.records import CONTROL, Corpus, Problems, Record, Span
 from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold, split_by_transcripts
+from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.reading import read_text
 from apgrpo_hf.files.tables import Row
 
 _SPLIT_NAMES = {
@@ -19,49 +19,66 @@ _SPLIT_NAMES = {
 }
 
 
+class _Entry(NamedTuple):
+    table: Path | None
+    row: Row
+    span: Span | None
+
+
 def read(source: Path, problems: Problems) -> list[Record]:
     files = list_files(source)
     audio = recordings(files, problems)
     beside = transcripts_beside(audio, files, problems)
     tables = [path for path in files if path.name.lower() in metadata.FILE_NAMES]
-    rows = _rows_by_recording(tables, files, problems)
-    # Top-level folders name splits only if all of them do: a lone `test/` may be a test of the microphone.
+    for path in files:
+        if path not in tables and path.suffix.lower() in (*metadata.TABLE_SUFFIXES, ".json", ".parquet"):
+            problems.skip(
+                path, "a table that is read only if it is named metadata.csv, .tsv, .xlsx or .jsonl"
+            )
+    entries, drafts = _entries_by_recording(tables, audio, problems), Drafts()
+    # Top-level folders name splits only if all of them do: a `test/` among others may test the microphone.
     folder_splits = {path: _SPLIT_NAMES.get(path.relative_to(source).parts[0].lower()) for path in audio}
-    by_folder = all(folder_splits.values()) and "train" in folder_splits.values()
-    by_column = any(row.get("split") for _, row in rows.values())
-
+    by_folder = all(folder_splits.values())
+    by_column = any(entry.row.get("split") for own in entries.values() for entry in own)
     records = []
     for path in audio:
-        table, row = rows.get(path, (None, {}))
-        split = row.get("split") or (folder_splits[path] if by_folder else None)
-        if by_column and not split:
-            problems.skip(path, "the metadata gives other recordings a split, but not this one")
-            continue
-        text = read_text(beside[path]) if path in beside else None
-        if row.get("text") and text and text.split() and text.split() != row["text"].split():
-            raise InputError(f"{path}: its text file and the metadata give different transcripts.")
-        if tables and not row and text is None:
+        text = read_transcript(beside[path]) if path in beside else None
+        if path in beside and beside[path] in drafts:
+            text = None
+            problems.keep_untranscribed(path, UNEDITED_DRAFT)
+        elif tables and path not in entries and text is None:
             problems.keep_untranscribed(path, "not listed in the metadata")
-        records.append(
-            Record(
-                id=clip_id(path, source),
-                take=f"{row.get('speaker', '')}/take {row['take']}"
-                if row.get("take")
-                else clip_id(path, source),
-                speaker=row.get("speaker") or "unknown",
-                path=path,
-                text=row.get("text") or text or row.get("text", text),
-                split=split,
-                condition=CONTROL
-                if row.get("condition", "").lower() == CONTROL
-                else row.get("condition") or None,
-                severity=row.get("severity") or None,
-                microphone=row.get("microphone") or None,
-                companions=tuple(filter(None, (table, beside.get(path)))),
-            )
-        )
+        own = entries.get(path, [_Entry(None, {}, None)])
+        for entry in own:
+            split = entry.row.get("split") or (folder_splits[path] if by_folder else None)
+            if by_column and not split:
+                problems.skip(path, "the metadata gives other recordings a split, but not this one")
+                continue
+            record = _record(clip_id(path, source), path, entry, text, is_one_of_several=len(own) > 1)
+            record.split, record.companions = split, tuple(filter(None, (entry.table, beside.get(path))))
+            records.append(record)
     _require_one_text_a_take(records)
     return records
+
+
+def _record(whole: str, path: Path, entry: _Entry, text: str | None, *, is_one_of_several: bool) -> Record:
+    """`text` is from a text file, and so is about the whole recording."""
+    row, text = entry.row, None if entry.span else text
+    if row.get("text") and text and text.split() and text.split() != row["text"].split():
+        raise InputError(f"{path}: its text file and the metadata give different transcripts.")
+    name = f"{whole}@{round(1000 * entry.span[0]):08}" if entry.span and is_one_of_several else whole
+    return Record(
+        id=name,
+        take=f"{row.get('speaker', '')}/take {row['take']}" if row.get("take") else name,
+        speaker=row.get("speaker") or "unknown",
+        path=path,
+        text=row.get("text") or text or row.get("text", text),
+        condition=CONTROL if row.get("condition", "").lower() == CONTROL else row.get("condition") or None,
+        severity=row.get("severity") or None,
+        microphone=row.get("microphone") or None,
+        recording=whole if is_one_of_several else None,
+        spans=(entry.span,) if entry.span else (),
+    )
 
 
 def _require_one_text_a_take(records: list[Record]) -> None:
@@ -76,26 +93,28 @@ def _require_one_text_a_take(records: list[Record]) -> None:
             )
 
 
-def _fold(path: Path) -> str:
-    """A path as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", os.path.normpath(path.absolute())).casefold()
-
-
-def _rows_by_recording(
-    tables: list[Path], files: list[Path], problems: Problems
-) -> dict[Path, tuple[Path, Row]]:
-    exact, folded = set(files), {_fold(path): path for path in files}
-    rows: dict[Path, tuple[Path, Row]] = {}
+def _entries_by_recording(
+    tables: list[Path], audio: list[Path], problems: Problems
+) -> dict[Path, list[_Entry]]:
+    exact, by_name = set(audio), defaultdict(list)
+    for path in audio:
+        by_name[folded(path)].append(path)
+        by_name[folded(path.with_suffix(""))].append(path)
+    entries: dict[Path, list[_Entry]] = defaultdict(list)
     spellings: dict[str, str] = {}
     for table in tables:
-        for place, row in metadata.read_metadata(table):
+        rows, missing = metadata.read_metadata(table), []
+        for place, row in rows:
             named = table.parent / row["file_name"].replace("\\", "/")
-            path = named if named in exact else folded.get(_fold(named))
-            if path is None:
-                problems.skip(named, "listed in the metadata, but not in the folder")
+            found = [named] if named in exact else by_name.get(folded(named), [])
+            if len(found) > 1:
+                raise InputError(f"{place}: {row['file_name']} could be {found[0]} or {found[1]}.")
+            if not found:
+                missing.append(named)
                 continue
-            if path in rows:
-                raise InputError(f"{place}: duplicate id, {path} is listed twice.")
+            entry, earlier = _Entry(table, row, metadata.segment(row, place)), entries[found[0]]
+            if any(not (entry.span and each.span) or entry.span[0] == each.span[0] for each in earlier):
+                raise InputError(f"{place}: duplicate id, {found[0]} is listed twice.")
             if split := row.get("split"):
                 if split.lower() not in _SPLIT_NAMES:
                     raise InputError(f"{place}: the split {split!r} is not train, validation or test.")
@@ -103,8 +122,12 @@ def _rows_by_recording(
             if speaker := row.get("speaker"):
                 # "Ann" and "ann" are one person, who must not be held out from herself.
                 row["speaker"] = spellings.setdefault(speaker.casefold(), speaker)
-            rows[path] = (table, row)
-    return rows
+            earlier.append(entry)
+        if missing and len(missing) == len(rows):
+            raise InputError(f"{table} names no recording that is there. Its first is {missing[0]}.")
+        for named in missing:
+            problems.skip(named, "listed in the metadata, but not in the folder")
+    return dict(entries)
 
 
 def _seen_speakers(records: list[Record], fold: str | None, seed: int) -> None:

@@ -10,15 +10,24 @@ from apgrpo_hf.corpora.records import Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import BY_PARTICIPANT
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.reading import read_text
+from apgrpo_hf.text.placeholder import UNKNOWN_WORD
 
-_NOT_SPEECH = re.compile(r"^\s*#\w+|\[[^\]]*\]|\{\s*[wu]\s*:[^}]*\}")
+# A prompt's opening bracket may be missing, and a tilde marks a letter that is said by its name.
+_NOT_SPEECH = re.compile(r"^\s*#\w+|\[[^\]]*\]|^[^\[]*\]|~")
+_UNKNOWN_WORDS = re.compile(r"\{\s*(?:w\s*:\D*?(\d*)\s*|u\s*:[^}]*| )\}", re.IGNORECASE)
+_MOST_UNKNOWN_WORDS = 100
 _TAGGED = re.compile(r"[({]\s*\w+\s*:([^(){}]*)[)}]")
 _DISFLUENCY = re.compile(r"\([^()]*\)")
 
 
 def references(transcript: str) -> tuple[str, str]:
-    """With disfluencies, and without. Words that the transcriber could not make out are in neither."""
-    spoken = _TAGGED.sub(r"\1", _NOT_SPEECH.sub(" ", transcript))
+    """With disfluencies, and without. Each word that the transcriber could not make out is `<unk>`."""
+
+    def unknown(found: re.Match[str]) -> str:
+        count = 1 if found[1] is None else int(found[1] or 0)
+        return f" {UNKNOWN_WORD} " * min(count, _MOST_UNKNOWN_WORDS)
+
+    spoken = _TAGGED.sub(r"\1", _UNKNOWN_WORDS.sub(unknown, _NOT_SPEECH.sub(" ", transcript)))
     verbatim, fluent = (re.sub(r"[(){}]", " ", text) for text in (spoken, _DISFLUENCY.sub(" ", spoken)))
     return " ".join(verbatim.split()), " ".join(fluent.split())
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from apgrpo_hf.corpora.files import clip_id, list_files, recordings, transcripts_beside
 from apgrpo_hf.corpora.records import Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold
+from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.outputs import Contents, OutputFolder
-from apgrpo_hf.files.reading import read_text
 
 ARCHIVE_URL = (
     "https://github.com/SJTU-YONGFU-RESEARCH-GRP/Parkinson-Patient-Speech-Dataset"
@@ -40,13 +40,15 @@ def read(source: Path, problems: Problems) -> list[Record]:
     files = list_files(source)
     audio = recordings(files, problems)
     texts = transcripts_beside(audio, files, problems)
-    records = []
+    records, drafts = [], Drafts()
     for path in audio:
         folders = path.relative_to(root).parts
         speaker = folders[1].split("_")[0] if folders[0] == "Faces" else folders[0]
         record = Record(clip_id(path, root), f"{speaker}/{path.stem}", speaker, path, condition="parkinsons")
-        if path in texts:
-            record.text, record.companions = read_text(texts[path]), (texts[path],)
+        if path in texts and texts[path] in drafts:
+            problems.keep_untranscribed(path, UNEDITED_DRAFT)
+        elif path in texts:
+            record.text, record.companions = read_transcript(texts[path]), (texts[path],)
         else:
             problems.keep_untranscribed(path, "no text file")
         records.append(record)

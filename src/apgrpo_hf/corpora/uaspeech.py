@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import xlrd
-
 from apgrpo_hf.corpora.files import chosen_microphones, enclosing, list_files, recordings
 from apgrpo_hf.corpora.records import CONTROL, WORD, Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import refuse_fold, tested_speaker, validate_on_takes
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.reading import read_text
+from apgrpo_hf.files.tables import cell_text, read_sheets
 
 _NAME = re.compile(r"(?P<speaker>C?[FM]\d\d)_(?P<block>B[123])_(?P<code>[A-Z]+\d*)_(?P<microphone>M\d)")
 _VERSIONS = ("noisereduce", "original", "normalized")
@@ -106,11 +105,10 @@ def _read_words(files: list[Path]) -> Words:
 
 def _word_list(path: Path) -> Iterator[tuple[str, str]]:
     try:
-        sheet = xlrd.open_workbook(path).sheet_by_name("Word_filename")
-        rows = [[str(cell).strip() for cell in sheet.row_values(index)] for index in range(sheet.nrows)]
+        rows = [list(map(cell_text, cells)) for cells in read_sheets(path)["Word_filename"]]
         header = next(row for row in rows if "FILE NAME" in map(str.upper, row))
         code, word = ([cell.upper() for cell in header].index(name) for name in ("FILE NAME", "WORD"))
-    except (xlrd.XLRDError, xlrd.compdoc.CompDocError, StopIteration, ValueError, IndexError) as error:
+    except (KeyError, StopIteration, ValueError, IndexError) as error:
         raise InputError(f"{path}: no sheet Word_filename with the columns WORD and FILE NAME.") from error
     return ((row[code].upper(), row[word]) for row in rows if row[code] and row[word])
 

@@ -10,7 +10,6 @@ from datasets import Array2D, Audio, Features, List, Value
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.dataset.manifest import EvidenceSource
-from apgrpo_hf.metrics import is_looping
 
 # Added by `apgrpo tokenize`.
 TOKEN_COLUMNS = Features({"audio_tokens": List(Value("uint16")), "codebook_id": Value("string")})
@@ -75,15 +74,5 @@ def heard_by_each(row: Mapping[str, Any]) -> list[list[HeardWord]]:
     return [row.get("anchors") or [], *(row.get("other_anchors") or ())]
 
 
-def first_trusted_transcript(row: Mapping[str, Any]) -> str | None:
-    return next(filter(None, map(trusted_transcript, heard_by_each(row))), None)
-
-
 def anchor_transcript(anchors: list[HeardWord]) -> str:
     return " ".join(word["word"] for word in anchors)
-
-
-def trusted_transcript(anchors: list[HeardWord]) -> str | None:
-    """None if the anchor model heard nothing, looped, or wrote what cannot be aligned."""
-    transcript = anchor_transcript(anchors)
-    return None if all(word["start"] is None for word in anchors) or is_looping(transcript) else transcript

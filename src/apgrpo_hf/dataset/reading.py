@@ -1,17 +1,18 @@
 """Opens a prepared dataset."""
 
-import glob
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from datasets import Dataset, DatasetDict
-from datasets.exceptions import DatasetGenerationError
 
 from apgrpo_hf.audio import decoding
-from apgrpo_hf.dataset.manifest import EvidenceSource, Manifest
+from apgrpo_hf.dataset.cache import open_split
+from apgrpo_hf.dataset.manifest import MANIFEST, EvidenceSource, Manifest
 from apgrpo_hf.errors import InputError
 
 
@@ -25,17 +26,19 @@ class PreparedDataset:
     def open(cls, folder: str | Path) -> "PreparedDataset":
         folder = Path(folder)
         manifest = Manifest.read(folder)
-        try:
-            # By file, since only then does the `datasets` cache notice a file that was edited by hand.
-            shards = {
-                name: sorted(folder.resolve().glob(f"data/{name}-*.parquet")) for name in manifest.clips
-            }
-            files = {name: [glob.escape(str(path)) for path in paths] for name, paths in shards.items()}
-            splits = DatasetDict.from_parquet(files)
-        except (DatasetGenerationError, OSError, ValueError) as error:
-            raise InputError(
-                f"{folder}: its Parquet files do not open ({error.__cause__ or error})."
-            ) from error
+        splits = DatasetDict()
+        for name, count in manifest.clips.items():
+            shards = sorted(folder.glob(f"data/{name}-*.parquet"))
+            try:
+                if (found := sum(pq.read_metadata(shard).num_rows for shard in shards)) == count:
+                    splits[name] = open_split(folder, name, shards)
+            except (OSError, pa.ArrowException) as error:
+                raise InputError(f"{folder}: its {name} Parquet files do not open ({error}).") from error
+            if found != count:
+                raise InputError(
+                    f"{folder}: data/{name}-*.parquet hold {found} clips, and {MANIFEST} says {count}. "
+                    "Restore the files, or prepare it again."
+                )
         return cls(folder, manifest, splits)
 
     def split(self, name: str, columns: Iterable[str] = ()) -> Dataset:

@@ -1,5 +1,6 @@
 """A Piper voice, slowed and slurred. It imitates no real disorder."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ def slur(samples: np.ndarray, blur_seconds: float = _BLUR_SECONDS) -> np.ndarray
 
 class Speaker:
     def __init__(self, slowing: float = _SLOWING) -> None:
+        # Piper runs on ONNX Runtime, which would report usage to its makers.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
             from piper import PiperVoice, SynthesisConfig
         except ImportError as error:

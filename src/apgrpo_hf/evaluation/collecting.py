@@ -23,7 +23,7 @@ from apgrpo_hf.text.markdown import as_text
 
 _DATA = ("corpus", "protocol", "split", "language")
 # With the values that hold for an evaluation that does not state them.
-_OPTIONS = {"snr": None, "alpha": ALPHA, "judge": None}
+_OPTIONS = {"snr": None, "alpha": ALPHA, "judge": None, "normaliser": "whisper", "held_out_speakers": False}
 _COLUMNS = {"wer": "WER", "cer": "CER", "bleu4": "BLEU-4", "content_f1": "Content F1"}
 
 
@@ -113,10 +113,17 @@ def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
 
 def _title(titles: dict[tuple[Any, ...], str], metrics: dict[str, Any], population: str) -> str:
     """Figures share a column only if they are for the same clips."""
-    identity = (*(metrics[key] for key in _DATA), metrics["references_id"], population, metrics["snr"])
+    identity = (
+        *(metrics[key] for key in _DATA),
+        metrics["references_id"],
+        population,
+        metrics["snr"],
+        metrics["normaliser"],
+    )
     if identity not in titles:
         details = [each for each in (metrics["split"], population) if each not in ("test", "natural speech")]
         details += [] if metrics["snr"] is None else [f"{metrics['snr']:g} dB"]
+        details += ["Whisper's normaliser"] * (metrics["normaliser"] == "whisper")
         title = metrics["corpus"] + (f" ({', '.join(details)})" if details else "")
         titles[identity] = f"{title} #{len(titles) + 1}" if title in titles.values() else title
     return titles[identity]

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from apgrpo_hf.corpora.records import CONTROL, PSEUDO_SENTENCE, UNDIAGNOSED
-from apgrpo_hf.metrics import WordErrors, count_word_errors, paired_interval
+from apgrpo_hf.metrics import WordErrors, count_word_errors
 from apgrpo_hf.metrics.anchors import agreed_words, anchor_coverage
+from apgrpo_hf.metrics.intervals import MIN_SPEAKERS, MIN_TAKES, paired_interval, rate_interval
 from apgrpo_hf.metrics.ras import RasCounts, count_ras, scored_words
 from apgrpo_hf.metrics.reconstruction import reconstruction
+from apgrpo_hf.metrics.sap import sap_wer
 from apgrpo_hf.text.placeholder import PLACEHOLDER
 
 Row = dict[str, Any]
@@ -48,7 +50,8 @@ def population(row: Row) -> str:
 @dataclass(frozen=True)
 class Comparison:
     data: dict[str, Any]
-    """`corpus`, `protocol`, `split`, `language`, the `snr` of added noise, RAS's `alpha`, and the `judge`."""
+    """`corpus`, `protocol`, `split`, `language`, the `snr` of added noise, RAS's `alpha`, the `judge`, the
+    `normaliser`, and whether the speakers are `held_out_speakers`, whom training never heard."""
     systems: dict[str, dict[str, Any]]
     """What is known of each model, under its key in the rows."""
     rows: list[Row]
@@ -80,18 +83,33 @@ class Comparison:
 
     def errors(self, rows: Sequence[Row], system: str) -> WordErrors:
         return count_word_errors(
-            [row["reference"] for row in rows], [row[system] for row in rows], self.data["language"]
+            [row["reference"] for row in rows],
+            [row[system] for row in rows],
+            self.data["language"],
+            normaliser=self.data["normaliser"],
         )
 
     def ras(self, rows: Sequence[Row], system: str) -> RasCounts:
         references, texts = [row["reference"] for row in rows], [row[system] for row in rows]
-        return count_ras(references, texts, self.data["language"], self.data["alpha"])
+        return count_ras(
+            references, texts, self.data["language"], self.data["alpha"], normaliser=self.data["normaliser"]
+        )
 
     def changed(self, rows: Sequence[Row]) -> list[Row]:
         return [row for row in rows if self.words(row[BASELINE]) != self.words(row[MODEL])]
 
     def words(self, text: str) -> list[str]:
-        return scored_words(text, self.data["language"])
+        return self.aligned("", text)[1]
+
+    def aligned(self, reference: str, text: str) -> tuple[list[str], list[str]]:
+        return scored_words(reference, text, self.data["language"], self.data["normaliser"])
+
+    def _groups(self, rows: Sequence[Row]) -> tuple[list[str], int]:
+        """What varies by chance, and how many are needed. New speakers differ far more than takes do."""
+        speakers = [row.get("speaker", "") for row in rows]
+        if self.data["held_out_speakers"] and len(set(speakers)) >= MIN_SPEAKERS:
+            return speakers, MIN_SPEAKERS
+        return [row["take"] for row in rows], MIN_TAKES
 
     def _measure(self, rows: list[Row], *, briefly: bool = False) -> dict[str, Any]:
         transcribed = [row for row in rows if row["reference"]]
@@ -115,11 +133,17 @@ class Comparison:
             return figures
         if transcribed:
             figures |= reconstruction(
-                [row[system] for row in transcribed], [row["reference"] for row in transcribed], language
+                [row[system] for row in transcribed],
+                [row["reference"] for row in transcribed],
+                language,
+                self.data["normaliser"],
             )
             figures |= self.ras(transcribed, system).pooled()
-            figures["wer_interval"] = paired_interval(
-                0, errors.errors, errors.words, [row["take"] for row in transcribed]
+            figures["wer_interval"] = rate_interval(errors.errors, errors.words, *self._groups(transcribed))
+        if twofold := [row for row in transcribed if row.get("verbatim")]:
+            references = [(row["verbatim"], row["reference"]) for row in twofold]
+            figures |= sap_wer(
+                [row[system] for row in twofold], references, language, self.data["normaliser"]
             )
         if anchored := [row for row in rows if row.get("anchors")]:
             texts = [row[system] for row in anchored]
@@ -141,25 +165,25 @@ class Comparison:
         change: dict[str, Any] = {"changed_clips": len(self.changed(rows)), "wer": None, "capped_wer": None}
         if transcribed:
             before, after = self.errors(transcribed, BASELINE), self.errors(transcribed, MODEL)
-            takes = [row["take"] for row in transcribed]
+            groups = self._groups(transcribed)
             change["wer"] = {
                 "difference": after.wer - before.wer,
-                "interval": paired_interval(before.errors, after.errors, after.words, takes),
+                "interval": paired_interval(before.errors, after.errors, after.words, *groups),
             }
             change["capped_wer"] = {
                 "difference": after.capped_wer - before.capped_wer,
-                "interval": paired_interval(before.capped_errors, after.capped_errors, after.words, takes),
+                "interval": paired_interval(before.capped_errors, after.capped_errors, after.words, *groups),
             }
             old, new = self.ras(transcribed, BASELINE), self.ras(transcribed, MODEL)
             change["ras"] = {
                 "difference": new.pooled()["ras"] - old.pooled()["ras"],
-                "interval": paired_interval(old.gains, new.gains, new.words, takes),
+                "interval": paired_interval(old.gains, new.gains, new.words, *groups),
             }
             if self.data.get("judge"):
                 was, now = _meaning(transcribed, BASELINE), _meaning(transcribed, MODEL)
                 change["meaning_preservation"] = {
                     "difference": float((now - was).mean()),
-                    "interval": paired_interval(was, now, np.ones(len(now)), takes),
+                    "interval": paired_interval(was, now, np.ones(len(now)), *groups),
                 }
         return change
 

@@ -57,6 +57,12 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
             )
         else:
             lines.append(f"{name} is {metrics[key]:.3f}.")
+    if "sap_wer" in metrics:
+        lines.append(
+            f"The SAP challenge's WER, which forgives a disfluency left out, is {metrics['sap_wer']:.3f}."
+        )
+    if metrics["normaliser"] == "whisper":
+        lines.append("Words were compared through Whisper's normaliser.")
     if "meaning_preservation" in metrics:
         figure = _score(metrics, "meaning_preservation")
         lines.append(f"Meaning preservation, as a model judges it, {figure}.")

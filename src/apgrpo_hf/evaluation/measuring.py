@@ -21,7 +21,18 @@ from apgrpo_hf.metrics.ras import ALPHA
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.models.run import Lineage, seen_takes, weights_digest
 
-_CARRIED = ("id", "take", "speaker", "condition", "severity", "kind", "duration", "anchors", "other_anchors")
+_CARRIED = (
+    "id",
+    "take",
+    "speaker",
+    "condition",
+    "severity",
+    "kind",
+    "duration",
+    "anchors",
+    "other_anchors",
+    "verbatim",
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,7 @@ class EvaluateOptions:
     """Puts placeholders into the model's text: below a word probability, below one `tuned` on the
     validation split, or wherever the `reference` shows it to be wrong."""
     alpha: float = ALPHA
+    normaliser: str = "spoken"
     rerank: bool = False
     ctc_model: str | None = None
 
@@ -86,8 +98,16 @@ class Measurement:
             systems |= self._add_anchor_models()
         if self._judge:
             _add_meaning(self._judge, self._rows, list(systems))
-        data = {"corpus": manifest.corpus, "protocol": manifest.protocol, "language": self._language}
-        chosen = {key: getattr(options, key) for key in ("split", "snr", "alpha", "judge")}
+        data: dict[str, Any] = {
+            "corpus": manifest.corpus,
+            "protocol": manifest.protocol,
+            "language": self._language,
+        }
+        chosen = {key: getattr(options, key) for key in ("split", "snr", "alpha", "judge", "normaliser")}
+        overlap = manifest.overlap.get(options.split, {})
+        data["held_out_speakers"] = "train" in manifest.clips and overlap.get("speaker_in_train") == 0
+        if options.split != "train" and systems[MODEL]["adapter_digest"]:
+            self.notes += _describe_overlap(overlap)
         return Comparison(data | chosen, systems, self._rows)
 
     def _note_decoding(self, abstain: str | float | None) -> str:
@@ -168,6 +188,18 @@ def _add_meaning(judge: Judge, rows: list[Row], systems: list[str]) -> None:
     scores = judge([row["reference"] for row, _ in judged], [row[key] for row, key in judged])
     for (row, key), score in zip(judged, scores.tolist(), strict=True):
         row.setdefault("meaning", {})[key] = score
+
+
+def _describe_overlap(overlap: dict[str, int]) -> list[str]:
+    shared = {
+        "prompt_in_train": "have the same words as",
+        "recording_in_train": "are cut from the same recording as",
+    }
+    return [
+        f"{overlap[key]} of these clips {relation} a training clip, so new speech may gain less."
+        for key, relation in shared.items()
+        if overlap.get(key)
+    ]
 
 
 def _describe(name: str) -> dict[str, Any]:

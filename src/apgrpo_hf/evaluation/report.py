@@ -39,7 +39,7 @@ def write_results(
         error_kinds=ERROR_KINDS,
         charts=figures.charts(stages),
         clip_lists=figures.chosen_clips(comparison),
-        diff=lambda reference, text: figures.word_diff(comparison.words(reference), comparison.words(text)),
+        diff=lambda reference, text: figures.word_diff(*comparison.aligned(reference, text)),
         timeline=lambda row: figures.timeline(row, metrics["language"]),
         audio=(lambda row: b64encode(flac_of(row["id"])).decode()) if flac_of else None,
     )

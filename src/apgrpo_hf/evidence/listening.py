@@ -14,6 +14,7 @@ from apgrpo_hf.corpora.records import Clip, Problems, describe_span
 from apgrpo_hf.corpora.screening import SharedTranscript
 from apgrpo_hf.dataset.columns import HeardWord
 from apgrpo_hf.dataset.manifest import AnchorModel, EvidenceSource
+from apgrpo_hf.evidence.agreement import matches_its_sound
 from apgrpo_hf.evidence.alignment import align_words
 from apgrpo_hf.evidence.dividing import divide_transcript
 from apgrpo_hf.evidence.jobs import HearSounds, HearWords
@@ -44,14 +45,16 @@ class Listener:
                     pieces[0].record.path, "the transcript does not align with the audio"
                 )
                 continue
-            for piece, text in zip(pieces, texts, strict=True):
-                if normalise(text, self._source.language):
-                    piece.record.text = text
+            for piece, text, ppg in zip(pieces, texts, self._ppgs(pieces), strict=True):
+                if not normalise(text, self._source.language):
+                    reason = "no word of the transcript falls here"
+                elif not matches_its_sound(text, ppg, self._speller):
+                    reason = "the transcript does not match the sound"
                 else:
-                    part = describe_span(piece.offset, piece.offset + piece.duration)
-                    problems.keep_untranscribed(
-                        piece.record.path, "no word of the transcript falls here", part
-                    )
+                    piece.record.text = text
+                    continue
+                part = describe_span(piece.offset, piece.offset + piece.duration)
+                problems.keep_untranscribed(piece.record.path, reason, part)
 
     def gather(self, clips: list[Clip]) -> None:
         keys, models = {clip.audio_key for clip in clips}, self._source.anchor_models

@@ -1,6 +1,5 @@
 """Describes the evidence models, and checks them, before any weights load."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,18 +16,10 @@ from apgrpo_hf.spelling.inventory import MAX_COLUMNS, language_columns
 from apgrpo_hf.spelling.subwords import Subwords
 
 PHONEME_MODEL, LETTER_MODEL = "facebook/wav2vec2-lv-60-espeak-cv-ft", "facebook/wav2vec2-base-960h"
-logger = logging.getLogger(__name__)
 
 
 def default_ctc_model(language: str) -> str:
-    try:
-        Checkpoint(PHONEME_MODEL).require()
-    except InputError as error:
-        if language != "en":
-            raise
-        logger.warning("%s\nUsing %s, which hears letters, in its place.", error, LETTER_MODEL)
-        return LETTER_MODEL
-    return PHONEME_MODEL
+    return LETTER_MODEL if language == "en" else PHONEME_MODEL
 
 
 def describe_source(

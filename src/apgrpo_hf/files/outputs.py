@@ -1,6 +1,7 @@
 """The one owner of every output folder: its lock, its list of our files, and its permissions."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,13 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json, write_text
 
-RECORD, _LOCK, _DRAFTS = ".apgrpo-files", ".apgrpo-lock", ".apgrpo-drafts"
+RECORD, CACHE, _LOCK, _DRAFTS = _RESERVED = (
+    ".apgrpo-files",
+    ".apgrpo-cache",
+    ".apgrpo-lock",
+    ".apgrpo-drafts",
+)
+_LEAST_FREE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,9 @@ class Contents:
     """What it may write. Another's file by such a name is refused before the work starts."""
     unrecorded: Callable[[Path], Iterable[str]] = lambda folder: ()
     """Its files in a folder of format version 1, which has no record."""
+
+
+DRAFTS = Contents("transcription")
 
 
 @dataclass(frozen=True)
@@ -66,12 +76,22 @@ class OutputFolder:
             if not may_be_used:
                 self.require_unused(remedy)
             self.require_room()
+            require_space(self.path, _LEAST_FREE_BYTES)
             if not self._entries():
                 _keep_private(self.path)
             if own := self.own():
                 # From here on, its marks of version 1 may go.
                 self._update(files=own)
             yield self
+        except Exception as error:
+            # Each library has an error of its own for it.
+            if not isinstance(error, InputError) and re.search(
+                "No space left|disk is full|quota exceeded", str(error)
+            ):
+                raise InputError(
+                    f"The disk that holds {self.path} is full. Make room, and run this again."
+                ) from error
+            raise
         finally:
             with suppress(OSError):
                 self._tidy(is_last_claim=lock.lock_counter == 1, is_new=is_new)
@@ -146,9 +166,13 @@ class OutputFolder:
             own.pop(name, None)
         self._update(files=own)
 
+    def clear_cache(self) -> None:
+        if (self.path / CACHE).is_dir():
+            shutil.rmtree(self.path / CACHE)
+
     def _entries(self) -> list[Path]:
         found = self.path.iterdir() if self.path.is_dir() else ()
-        return [path for path in found if path.name not in (RECORD, _LOCK)]
+        return [path for path in found if path.name not in _RESERVED]
 
     def _require_folder(self) -> None:
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
@@ -184,6 +208,15 @@ class OutputFolder:
             (self.path / _LOCK).unlink()
             if is_new:
                 self.path.rmdir()
+
+
+def require_space(folder: Path, size: float) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if (free := shutil.disk_usage(nearest).free) < size:
+        raise InputError(
+            f"The disk that holds {folder} is too full: this needs {size / 2**20:.0f} MiB, "
+            f"and {free / 2**20:.0f} are free."
+        )
 
 
 def _keep_private(path: Path) -> None:

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.outputs import Contents, OutputFolder
-
-DRAFTS = Contents("transcription")
+from apgrpo_hf.files.outputs import OutputFolder
 
 
 def draft_names(

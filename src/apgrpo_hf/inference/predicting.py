@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from apgrpo_hf.metrics import is_looping
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.completions import Completions, Word
 
@@ -21,8 +20,5 @@ class Prediction(NamedTuple):
 
 def predictions_of(policy: Policy, completions: Completions) -> list[Prediction]:
     """One a completion, clip after clip."""
-    parts = policy.texts(completions), completions.finished.flatten().tolist(), policy.words(completions)
-    return [
-        Prediction(text, not has_ended or is_looping(text), words)
-        for text, has_ended, words in zip(*parts, strict=True)
-    ]
+    parts = (texts := policy.texts(completions)), completions.stuck(texts), policy.words(completions)
+    return [Prediction(text, is_stuck, words) for text, is_stuck, words in zip(*parts, strict=True)]

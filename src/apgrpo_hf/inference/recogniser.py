@@ -11,6 +11,7 @@ import torch
 
 from apgrpo_hf.audio import SAMPLE_RATE, decoding
 from apgrpo_hf.audio.pauses import cut_at_pauses
+from apgrpo_hf.audio.speech import holds_speech
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence.source import describe_source
 from apgrpo_hf.hardware.defaults import BATCH_SIZE
@@ -85,8 +86,10 @@ class Recogniser:
         else:
             raise decoding.BadAudio(Path(audio), "silence")
         segments = list(self._segments(blocks))
+        name = "The array" if isinstance(audio, np.ndarray) else audio
+        if not segments:
+            logger.warning("%s: no speech was found.", name)
         for segment in filter(lambda segment: segment.looping, segments):
-            name = "The array" if isinstance(audio, np.ndarray) else audio
             logger.warning(
                 "%s: the model loops in the piece from %.0f s; words may be lost.", name, segment.start
             )
@@ -107,8 +110,8 @@ class Recogniser:
         return Reranker(self._policy, self._evidence) if self._evidence else None
 
     def _segments(self, blocks: Iterable[np.ndarray]) -> Iterator[Segment]:
-        # Given silence, Whisper invents words.
-        pieces = (each for each in cut_at_pauses(blocks) if not decoding.is_silent(each[1]))
+        scaled = ((start, decoding.within_full_scale(piece)) for start, piece in cut_at_pauses(blocks))
+        pieces = ((start, piece) for start, piece in scaled if len(piece) and holds_speech(piece))
         while batch := list(islice(pieces, BATCH_SIZE)):
             for (start, piece), found in zip(batch, self.predict([piece for _, piece in batch]), strict=True):
                 text = (

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from apgrpo_hf.audio import SAMPLE_RATE
-from apgrpo_hf.metrics.normaliser import join_han
+from apgrpo_hf.metrics.normaliser import join_characters
 from apgrpo_hf.policies.completions import Word
 
 _LINE, _HOP = 42, SAMPLE_RATE // 50
@@ -58,7 +58,7 @@ def _timed_cues(segment: Segment) -> Iterator[Cue]:
     for first, last in pairwise(cuts):
         for text in _in_two_lines(" ".join(word.text for word in segment.words[first:last])):
             after = first + len(text.split())
-            yield starts[first], ends[after - 1], join_han(text)
+            yield starts[first], ends[after - 1], join_characters(text)
             first = after
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.metrics.bootstrap import paired_interval
+from apgrpo_hf.metrics.intervals import paired_interval
 from apgrpo_hf.metrics.loops import is_looping
 from apgrpo_hf.metrics.normaliser import normalise
 from apgrpo_hf.metrics.word_errors import WordErrors, count_word_errors

@@ -6,7 +6,7 @@ import numpy as np
 import regex
 from rapidfuzz.distance import Levenshtein
 
-from apgrpo_hf.metrics.normaliser import join_han, normalise
+from apgrpo_hf.metrics.normaliser import join_characters, normalise
 from apgrpo_hf.metrics.ras import ALPHA, count_ras
 from apgrpo_hf.text.placeholder import PLACEHOLDER, without_placeholders
 
@@ -17,7 +17,9 @@ _WORD = regex.compile(r"\s*(?:\p{Han}|[^\s\p{Han}]+)")
 
 
 def below_threshold(words: ScoredWords, threshold: float) -> str:
-    return join_han(" ".join(PLACEHOLDER if probability < threshold else word for word, probability in words))
+    return join_characters(
+        " ".join(PLACEHOLDER if probability < threshold else word for word, probability in words)
+    )
 
 
 def best_threshold(

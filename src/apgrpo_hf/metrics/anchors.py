@@ -10,6 +10,7 @@ from rapidfuzz.process import cdist
 
 from apgrpo_hf.kernels.matching import best_ordered_matching
 from apgrpo_hf.spelling.words import spoken_words
+from apgrpo_hf.text.english import is_foreign
 
 CONFIDENCE, SIMILARITY = 0.85, 0.8
 MIN_CHARACTERS = 3
@@ -42,6 +43,8 @@ class AnchorRule:
     """
 
     def select(self, heard: Sequence[Mapping[str, Any]]) -> list[Anchor]:
+        if not self.published and is_another_language(heard, self.language):
+            return []
         anchors = []
         for entry in heard:
             if entry["start"] is None or entry["end"] is None or entry["ctc_confidence"] is None:
@@ -82,6 +85,11 @@ class AnchorRule:
         anchors = self.select(heard)
         kept = {match.anchor for match in self.match(anchors, spoken_words(text, self.language))}
         return [anchor.word for anchor in anchors if anchor not in kept]
+
+
+def is_another_language(heard: Sequence[Mapping[str, Any]], language: str) -> bool:
+    """Whisper may answer slurred English in Icelandic, though told the language."""
+    return language == "en" and is_foreign([entry["word"] for entry in heard])
 
 
 def agreed_words(

@@ -8,7 +8,7 @@ import regex
 
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics.loops import is_looping
-from apgrpo_hf.metrics.normaliser import join_han, normalise
+from apgrpo_hf.metrics.normaliser import join_characters, paired_words
 from apgrpo_hf.models.weights import load_model
 
 DEFAULT_JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
@@ -23,7 +23,9 @@ def plain_verdict(reference: str, transcript: str) -> float | None:
     if _SPACE_BETWEEN_LETTERS.sub("", reference) == _SPACE_BETWEEN_LETTERS.sub("", transcript):
         return 1.0
     runs_on = len(transcript.split()) > 3 * len(reference.split()) + 10
-    if not (reference and transcript) or runs_on or (is_looping(transcript) and not is_looping(reference)):
+    # The reference shows whether the speaker repeats, so a shorter loop can be told than from one text.
+    adds_a_loop = is_looping(transcript, least_words=8) and not is_looping(reference, least_words=5)
+    if not (reference and transcript) or runs_on or adds_a_loop:
         return 0.0
     return None
 
@@ -46,19 +48,17 @@ class Judge:
         self.model = model.requires_grad_(False).to(device).eval()
         self.tokenizer = AutoTokenizer.from_pretrained(name)
 
-    def pair(self, reference: str, transcript: str, *, keep_bracketed: bool = False) -> Pair:
+    def pair(self, reference: str, transcript: str, *, charge_gaps: bool = False) -> Pair:
         """Normalised as for WER, so that neither case nor punctuation decides."""
-        return (
-            normalise(reference, self._language, keep_bracketed=keep_bracketed),
-            normalise(transcript, self._language, keep_bracketed=keep_bracketed),
-        )
+        said, written = paired_words(reference, transcript, self._language, gap="ph" if charge_gaps else None)
+        return " ".join(said), " ".join(written)
 
     def __call__(
-        self, references: Sequence[str], transcripts: Sequence[str], *, keep_bracketed: bool = False
+        self, references: Sequence[str], transcripts: Sequence[str], *, charge_gaps: bool = False
     ) -> np.ndarray:
         """For each transcript, the probability that it keeps the meaning."""
         texts = zip(references, transcripts, strict=True)
-        pairs = [self.pair(*each, keep_bracketed=keep_bracketed) for each in texts]
+        pairs = [self.pair(*each, charge_gaps=charge_gaps) for each in texts]
         verdicts = {pair: plain_verdict(*pair) for pair in pairs}
         waiting = sorted((pair for pair in verdicts if verdicts[pair] is None), key=lambda pair: len(pair[0]))
         for first in range(0, len(waiting), _PAIRS_AT_ONCE):
@@ -69,7 +69,7 @@ class Judge:
 
     def inputs(self, pairs: Sequence[Pair]) -> Any:
         """Each pair one way, and then each the other way."""
-        said, written = ([join_han(text) for text in side] for side in zip(*pairs, strict=True))
+        said, written = ([join_characters(text) for text in side] for side in zip(*pairs, strict=True))
         inputs = self.tokenizer(
             said + written, written + said, padding=True, return_tensors="pt", verbose=False
         )

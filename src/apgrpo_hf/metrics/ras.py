@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from apgrpo_hf.kernels.abstention import WILDCARD, wildcard_alignment
-from apgrpo_hf.metrics.normaliser import normalise
-from apgrpo_hf.text.placeholder import PLACEHOLDER, between_placeholders
+from apgrpo_hf.metrics.normaliser import paired_words
+from apgrpo_hf.text.placeholder import PLACEHOLDER
 
 ALPHA = 0.5064
 
@@ -34,14 +34,16 @@ class RasCounts:
         return {"ras": usefulness - cost, "usefulness": usefulness, "cost": cost}
 
 
-def scored_words(text: str, language: str = "en", *, keep_bracketed: bool = False) -> list[str]:
-    """Normalised words, with one placeholder for each run of them. The normaliser would delete those."""
-    words: list[str] = []
-    for index, stretch in enumerate(between_placeholders(text)):
-        if index and words[-1:] != [PLACEHOLDER]:
-            words.append(PLACEHOLDER)
-        words += normalise(stretch, language, keep_bracketed=keep_bracketed).split()
-    return words
+def scored_words(
+    reference: str, text: str, language: str = "en", normaliser: str = "spoken"
+) -> tuple[list[str], list[str]]:
+    """The words of both, with one placeholder for each run of them in `text`."""
+    said, written = paired_words(reference, text, language, normaliser, PLACEHOLDER)
+    return said, [
+        word
+        for index, word in enumerate(written)
+        if not (index and word == written[index - 1] == PLACEHOLDER)
+    ]
 
 
 def count_ras(
@@ -50,14 +52,13 @@ def count_ras(
     language: str = "en",
     alpha: float = ALPHA,
     *,
-    keep_bracketed: bool = False,
+    normaliser: str = "spoken",
 ) -> RasCounts:
     if not 0 <= alpha <= 1:
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha}.")
     counts = []
     for reference, prediction in zip(references, predictions, strict=True):
-        said = normalise(reference, language, keep_bracketed=keep_bracketed).split()
-        written = scored_words(prediction, language, keep_bracketed=keep_bracketed)
+        said, written = scored_words(reference, prediction, language, normaliser)
         ids = {word: index for index, word in enumerate(said + written)} | {PLACEHOLDER: WILDCARD}
         sides = (np.array([ids[word] for word in words], np.int64) for words in (said, written))
         cost, matches = wildcard_alignment(*sides, float(alpha))
@@ -66,9 +67,13 @@ def count_ras(
 
 
 def ras(
-    predictions: Sequence[str], references: Sequence[str], alpha: float = ALPHA, language: str = "en"
+    predictions: Sequence[str],
+    references: Sequence[str],
+    alpha: float = ALPHA,
+    language: str = "en",
+    normaliser: str = "spoken",
 ) -> dict[str, float]:
     """`ras`, `usefulness` and `cost`, pooled over clips."""
     if isinstance(predictions, str) or isinstance(references, str) or len(predictions) != len(references):
         raise ValueError("Give two lists of texts, with one prediction for each reference.")
-    return count_ras(references, predictions, language, alpha).pooled()
+    return count_ras(references, predictions, language, alpha, normaliser=normaliser).pooled()

@@ -7,7 +7,7 @@ import jiwer
 import sacrebleu
 
 from apgrpo_hf.metrics.function_words import FUNCTION_WORDS
-from apgrpo_hf.metrics.normaliser import join_han, normalise
+from apgrpo_hf.metrics.normaliser import join_characters, paired_words
 from apgrpo_hf.metrics.word_errors import count_word_errors
 
 ERROR_KINDS = ("substitutions", "deletions", "insertions")
@@ -15,12 +15,15 @@ _KIND_OF = dict(zip(("substitute", "delete", "insert"), ERROR_KINDS, strict=True
 
 
 def reconstruction(
-    predictions: Sequence[str], references: Sequence[str], language: str = "en"
+    predictions: Sequence[str], references: Sequence[str], language: str = "en", normaliser: str = "spoken"
 ) -> dict[str, float]:
     """Rates are fractions, pooled over clips. With no reference word at all, they divide by 1."""
     if len(predictions) != len(references) or not len(references):
         raise ValueError(f"Got {len(predictions)} predictions for {len(references)} references.")
-    said, written = ([normalise(text, language) for text in texts] for texts in (references, predictions))
+    pairs = [
+        paired_words(*texts, language, normaliser) for texts in zip(references, predictions, strict=True)
+    ]
+    said, written = ([" ".join(words) for words in side] for side in zip(*pairs, strict=True))
     words = jiwer.process_words(said, written)
     function_words = FUNCTION_WORDS if language == "en" else frozenset()
     errors: Counter[str] = Counter()
@@ -42,11 +45,11 @@ def reconstruction(
         )
         shared, content = shared + (wanted & given).total(), content + wanted.total() + given.total()
 
-    counts = count_word_errors(references, predictions, language)
+    counts = count_word_errors(references, predictions, language, normaliser=normaliser)
     return {
         "wer": counts.wer,
         "capped_wer": counts.capped_wer,
-        "cer": float(jiwer.cer(list(map(join_han, said)), list(map(join_han, written)))),
+        "cer": float(jiwer.cer(list(map(join_characters, said)), list(map(join_characters, written)))),
         "bleu4": min(sacrebleu.corpus_bleu(written, [said], force=True).score / 100, 1.0),
         "content_f1": 2 * shared / content if content else 1.0,
         **{name: errors[name] for kind in ERROR_KINDS for name in (f"content_{kind}", f"function_{kind}")},

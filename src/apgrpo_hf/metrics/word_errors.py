@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from apgrpo_hf.metrics.normaliser import normalise
+from apgrpo_hf.metrics.normaliser import count_reference_words, paired_words
+from apgrpo_hf.text.placeholder import PLACEHOLDER
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ def count_word_errors(
     predictions: Sequence[str],
     language: str = "en",
     *,
-    keep_bracketed: bool = False,
+    normaliser: str = "spoken",
+    charge_gaps: bool = False,
 ) -> WordErrors:
+    """With `charge_gaps`, as in rewards, a placeholder is a wrong word. Otherwise it is no word."""
     errors, words = [], []
-    for texts in zip(references, predictions, strict=True):
-        reference, prediction = (
-            normalise(text, language, keep_bracketed=keep_bracketed).split() for text in texts
-        )
-        errors.append(Levenshtein.distance(reference, prediction))
-        words.append(len(reference))
+    for reference, prediction in zip(references, predictions, strict=True):
+        pair = paired_words(reference, prediction, language, normaliser, PLACEHOLDER if charge_gaps else None)
+        errors.append(Levenshtein.distance(*pair))
+        words.append(count_reference_words(reference, language, normaliser))
     return WordErrors(np.array(errors, dtype=np.int64), np.array(words, dtype=np.int64))

@@ -1,5 +1,6 @@
 """Facts about a checkpoint that need none of its weights in memory."""
 
+import difflib
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub.errors import HFValidationError
+from safetensors import SafetensorError, safe_open
 from transformers.utils import cached_file
 
 from apgrpo_hf.errors import InputError
@@ -42,8 +44,27 @@ class Checkpoint:
                     return Path(found)
             except (OSError, HFValidationError) as error:
                 if not self.is_local:
-                    cause = f"it is not a folder, and the Hub lookup failed: {str(error).splitlines()[0]}"
+                    cause = self._describe_absence(error)
         raise InputError(f"Cannot load the model {self.name}: {cause}")
+
+    def _describe_absence(self, error: Exception) -> str:
+        parent = Path(self.name).parent
+        if isinstance(error, HFValidationError) or (parent.is_dir() and parent != Path()):
+            beside = [path.name for path in parent.glob("*/")]
+            close = difflib.get_close_matches(Path(self.name).name, beside, n=1)
+            return "there is no such folder." + (f" Did you mean {parent / close[0]}?" if close else "")
+        return f"there is no such folder, and the Hub lookup failed: {str(error).splitlines()[0]}"
+
+    def require_whole_weights(self) -> None:
+        """Of a folder. A file's header gives its length, so a cut one shows without being read."""
+        if self.is_local and self.is_adapter and not any(Path(self.name).glob("adapter_model.*")):
+            raise InputError(f"{Path(self.name, ADAPTER_WEIGHTS)} is missing.")
+        for path in Path(self.name).glob("*model*.safetensors") if self.is_local else ():
+            try:
+                with safe_open(path, "np"):
+                    pass
+            except (SafetensorError, OSError) as error:
+                raise InputError(f"{path} is damaged or cut short: {error}") from error
 
     def require(self) -> None:
         """Find a mistyped name now, and not when the weights are wanted."""

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from apgrpo_hf.metrics.loops import is_looping
+
 _HAN = regex.compile(r"\p{Han}")
 
 
@@ -42,6 +44,11 @@ class Completions:
         """`values`, one for each token, as a list for each completion."""
         pairs = zip(values.flatten(0, 1).cpu(), self.mask.flatten(0, 1).cpu(), strict=True)
         return [row[mask].tolist() for row, mask in pairs]
+
+    def stuck(self, texts: Sequence[str]) -> list[bool]:
+        """For each completion's text, whether it ran on or loops. Tokens with timings were each heard."""
+        pairs = zip(texts, self.finished.flatten().tolist(), strict=True)
+        return [not has_ended or (self.timings is None and is_looping(text)) for text, has_ended in pairs]
 
     def with_first(self, clips: list[int], known: "Completions") -> "Completions":
         """With the first sample of each of these clips replaced by one of `known`'s groups of one."""

@@ -81,7 +81,18 @@ class PolicySource:
         self.family = family_of(self.checkpoint.base.config, self.checkpoint.name)
         self._codebook = Checkpoint(str(codebook)) if codebook else None
         self._check_codebook()
+        self._check_weights()
         self.family.check(self.checkpoint.base, self.language)
+
+    def _check_weights(self) -> None:
+        checkpoint, base, run = self.checkpoint, self.checkpoint.base, Run.read(self.checkpoint)
+        checkpoint.require_whole_weights()
+        base.require_whole_weights()
+        if run and run.base_weights and base.is_local and run.base_weights != base.weights_fingerprint():
+            raise InputError(
+                f"{checkpoint.name} was trained on other weights than {base.name} holds now. "
+                "Restore that model, or train again."
+            )
 
     def _check_codebook(self) -> None:
         name = self.checkpoint.name
@@ -120,12 +131,7 @@ class PolicySource:
 
 def load_weights(model_class: Any, checkpoint: Checkpoint, dtype: torch.dtype | str, **options: Any) -> Any:
     """A model, or an adapter on its base and ready to train further."""
-    base, run = checkpoint.base, Run.read(checkpoint)
-    if run and run.base_weights and base.is_local and run.base_weights != base.weights_fingerprint():
-        raise InputError(
-            f"{checkpoint.name} was trained on other weights than {base.name} holds now. "
-            "Restore that model, or train again."
-        )
+    base = checkpoint.base
     model = load_model(model_class, base.portable_name, revision=base.revision, dtype=dtype, **options)
     if not checkpoint.is_adapter:
         return model

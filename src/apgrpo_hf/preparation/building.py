@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from apgrpo_hf.audio.speech import holds_speech
 from apgrpo_hf.corpora import CORPORA, audit
 from apgrpo_hf.corpora.files import list_files
 from apgrpo_hf.corpora.pseudo_sentences import pseudo_sentences
@@ -23,7 +24,8 @@ from apgrpo_hf.evidence.journal import Journal
 from apgrpo_hf.evidence.listening import Listener
 from apgrpo_hf.evidence.reuse import recover_evidence
 from apgrpo_hf.evidence.source import describe_source
-from apgrpo_hf.files.outputs import OutputFolder
+from apgrpo_hf.files.outputs import OutputFolder, require_space
+from apgrpo_hf.files.reading import require_unambiguous
 from apgrpo_hf.files.writing import write_json_lines, write_text
 from apgrpo_hf.hardware.defaults import BATCH_SIZE, defaults
 from apgrpo_hf.hub.cards import dataset_card
@@ -70,6 +72,7 @@ def build_dataset(corpus_name: str, source: Path, output: OutputFolder, options:
     records = corpus.read(source, problems, **options.reader)
     if options.pseudo_sentences and not any(record.kind == WORD for record in records):
         raise InputError(f"--pseudo-sentences needs recordings of single words, and {source} has none.")
+    require_unambiguous({path for record in records for path in record.companions}, options.language)
     work = output.file(writing.UNFINISHED)
     work.mkdir(exist_ok=True)
     with closing(Journal(work / writing.JOURNAL)) as journal:
@@ -77,6 +80,7 @@ def build_dataset(corpus_name: str, source: Path, output: OutputFolder, options:
         manifest = preparation.run(records)
     # An earlier dataset stays whole until its replacement is written. Its manifest marks it as finished.
     output.remove([MANIFEST, *output.own().keys() - {writing.UNFINISHED}])
+    output.clear_cache()
     (output.path / "data").mkdir(0o700, exist_ok=True)
     for shard in list(work.glob(writing.SHARDS)):
         shard.replace(output.file(f"data/{shard.name}"))
@@ -126,12 +130,14 @@ class _Preparation:
             self.output / writing.UNFINISHED,
             self.corpus if CORPORA[self.corpus].names_its_takes else None,
         )
-        screening = Screening(options.language, problems, journal.add_audio, work, namespace)
+        screening = Screening(options.language, problems, journal.add_audio, holds_speech, work, namespace)
         screening.run(records)
         for line in problems.describe():
             logger.warning(line)
         if not screening.clips:
-            raise InputError(f"{self.source} holds no usable recording (WAV, FLAC, MP3 or OGG).")
+            raise InputError(f"{self.source} holds no usable recording.")
+        # The clips, and as much again for their evidence, go from the journal into the shards.
+        require_space(self.output, 2 * (work / writing.JOURNAL).stat().st_size)
         # A rehearsal on copies finds a wrong fold or a leak before a model divides the transcripts.
         self._split([replace(clip, record=replace(clip.record)) for clip in screening.clips], Problems())
 

@@ -9,6 +9,7 @@ from apgrpo_hf.metrics import normalise
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.models.weights import load_model
 from apgrpo_hf.rewards.context import RewardContext
+from apgrpo_hf.text.placeholder import between_placeholders
 
 
 class BertScoreReward:
@@ -35,7 +36,9 @@ class BertScoreReward:
         """Each text's unit vectors, one a token, between those of the two boundary tokens."""
         tokenizer, model = self._parts
         ordered = sorted(texts)
-        words = [normalise(each, self._context.language, keep_bracketed=True) for each in ordered]
+        words = [
+            normalise(" ph ".join(between_placeholders(each)), self._context.language) for each in ordered
+        ]
         inputs = tokenizer(words, padding=True, return_tensors="pt", verbose=False).to(model.device)
         if (length := inputs["input_ids"].shape[1]) > tokenizer.model_max_length:
             raise InputError(

@@ -28,6 +28,6 @@ class ConsensusReward:
             texts = [completions[index] for index in group]
             for index in group:
                 own = [completions[index]] * len(group)
-                counts = count_word_errors(texts, own, self._language, keep_bracketed=True)
+                counts = count_word_errors(texts, own, self._language, charge_gaps=True)
                 rewards[index] = -self._weight * float(counts.errors.mean() / max(np.median(counts.words), 1))
         return rewards

@@ -39,10 +39,10 @@ class MeaningReward:
         """None for a clip without a transcript."""
         known = [index for index, reference in enumerate(text) if reference is not None]
         said, written = [str(text[index]) for index in known], [completions[index] for index in known]
-        counts = count_word_errors(said, written, self._context.language, keep_bracketed=True)
+        counts = count_word_errors(said, written, self._context.language, charge_gaps=True)
         rewards = list(map(log_accuracy, counts.by_clip))
         if self._gamma and known:
-            kept = self._judge(said, written, keep_bracketed=True)
+            kept = self._judge(said, written, charge_gaps=True)
             rewards = (rewards + self._gamma * kept).tolist()
             if log_metric:
                 log_metric("meaning_preservation", float(kept.mean()))

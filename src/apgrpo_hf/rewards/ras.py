@@ -29,5 +29,5 @@ class RasReward:
     ) -> list[float | None]:
         """None for a clip without a transcript."""
         references = [each or "" for each in text]
-        scores = count_ras(references, completions, self._language, self._alpha, keep_bracketed=True).by_clip
+        scores = count_ras(references, completions, self._language, self._alpha).by_clip
         return [None if each is None else float(score) for each, score in zip(text, scores, strict=True)]

@@ -20,6 +20,6 @@ class WerReward:
         return [
             None
             if reference is None
-            else -count_word_errors([reference], [completion], self._language, keep_bracketed=True).wer
+            else -count_word_errors([reference], [completion], self._language, charge_gaps=True).wer
             for reference, completion in zip(text, completions, strict=True)
         ]

@@ -4,6 +4,8 @@ import re
 
 PLACEHOLDER = "<ph>"
 GAP = "[…]"
+UNKNOWN_WORD = "<unk>"
+"""In a reference: one word that its transcriber could not make out."""
 _EITHER = f"(?:{PLACEHOLDER}|{re.escape(GAP)})"
 _RUN = re.compile(rf"{_EITHER}(?:\s*{_EITHER})*")
 

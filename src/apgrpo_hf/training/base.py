@@ -21,6 +21,7 @@ from transformers.trainer_utils import PredictionOutput
 from apgrpo_hf.audio.perturbation import augment, seed_of
 from apgrpo_hf.dataset.reading import require_columns, with_array_ppg
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.outputs import require_space
 from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json
 from apgrpo_hf.hub.publisher import Publisher
@@ -152,6 +153,11 @@ class SpeechTrainer(HookedTrainer):
                 self._start_anew(self._new_model().policy())
             self.args.eval_on_start, self._has_trained = not checkpoint, True
             self.selection.history.clear()
+            # The best weights and their draft, and two checkpoints, each with two of Adam's moments.
+            trained = sum(weight.numel() for weight in self.policy.parameters() if weight.requires_grad)
+            require_space(
+                self.output.path, 4 * trained * (2 if checkpoint or self.args.save_strategy == "no" else 10)
+            )
             with self._training_conditions():
                 result = super().train(checkpoint)
                 if self.selection.history[-1].step != self.state.global_step:
@@ -337,7 +343,8 @@ class SpeechTrainer(HookedTrainer):
         metrics = validation.mean_figures(heard)
         if self.selection.metric in BY_TRANSCRIPTS:
             metrics |= validation.error_figures(heard, dataset, self.policy.language, self.args)
-        return Validation(self.state.global_step, metrics, [clip.words for clip in heard])
+        scores = validation.clip_scores(heard, dataset, self.policy.language, self.args)
+        return Validation(self.state.global_step, metrics, [clip.words for clip in heard], scores=scores)
 
     def _validate_and_select(self) -> dict[str, float]:
         entry = self._validate(self.eval_dataset)

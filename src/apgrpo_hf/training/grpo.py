@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from apgrpo_hf.audio import SAMPLE_RATE
-from apgrpo_hf.dataset.columns import first_trusted_transcript
+from apgrpo_hf.dataset.trust import first_trusted_transcript
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.completions import Completions
 from apgrpo_hf.training import objective
@@ -70,7 +70,7 @@ class SpeechGRPOTrainer(RolloutTrainer):
         texts = {
             index: text
             for index, (row, clip) in enumerate(zip(batch.rows, batch.clips, strict=True))
-            if (text := first_trusted_transcript(row))
+            if (text := first_trusted_transcript(row, self.policy.language))
             and not self.policy.obstacle(text, len(clip) / SAMPLE_RATE, as_sample=True)
         }
         if not texts:

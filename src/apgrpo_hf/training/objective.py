@@ -7,7 +7,7 @@ from torch import Tensor
 # Rewards are sums of float32 terms, so a spread this small is rounding, and must not be scaled up to 1.
 _FLAT = 1e-6
 # One looping sample must not decide a whole step.
-_LARGEST_UNSCALED = 3.0
+_AS_IT_IS, _LARGEST_UNSCALED = 2.0, 3.0
 
 
 def is_flat(values: np.ndarray) -> np.ndarray:
@@ -21,10 +21,21 @@ def standardise(values: np.ndarray) -> np.ndarray:
     return np.where(is_flat(values)[:, None], 0.0, (values - values.mean(axis=1, keepdims=True)) / spread)
 
 
+def soften(differences: np.ndarray) -> np.ndarray:
+    """Small ones as they are, and larger ones in their order but within a bound."""
+    excess, room = np.maximum(np.abs(differences) - _AS_IT_IS, 0), _LARGEST_UNSCALED - _AS_IT_IS
+    return np.clip(differences, -_AS_IT_IS, _AS_IT_IS) + np.sign(differences) * room * excess / (
+        room + excess
+    )
+
+
 def centre(values: np.ndarray) -> np.ndarray:
-    """Unlike z, this leaves a group whose texts hardly differ with little to teach."""
-    centred = np.clip(values - values.mean(axis=1, keepdims=True), -_LARGEST_UNSCALED, _LARGEST_UNSCALED)
-    return np.where(is_flat(values)[:, None], 0.0, centred)
+    """Unlike z, this leaves a group whose texts hardly differ with little to teach.
+
+    Distances are taken from the median, which one loop cannot drag away from the other samples.
+    """
+    softened = soften(values - np.median(values, axis=1, keepdims=True))
+    return np.where(is_flat(values)[:, None], 0.0, softened - softened.mean(axis=1, keepdims=True))
 
 
 def advantages(rewards: np.ndarray, coverage: np.ndarray, mu: float, *, scaled: bool = True) -> np.ndarray:

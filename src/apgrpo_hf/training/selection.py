@@ -1,10 +1,15 @@
 """Chooses the checkpoint to keep. The untrained one, step 0, is always in the running."""
 
 from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
 
 from apgrpo_hf.models.run import CHOOSER_NAMES
+from apgrpo_hf.training.objective import soften
 
 MIN_WORD_SHARE = 0.9
+_FEW_CLIPS = 4
 BY_TRANSCRIPTS = ("wer", "ras")
 HIGHER_IS_BETTER = ("reward", "ras")
 
@@ -16,6 +21,8 @@ class Validation:
     words: list[int]
     """In each clip's transcript; -1 for a loop."""
     rejected: str | None = None
+    scores: list[float] | None = None
+    """Each clip's part of the choosing figure; higher is better. Checkpoints of version 1 may lack them."""
 
 
 @dataclass
@@ -26,11 +33,22 @@ class Selection:
     @property
     def best(self) -> Validation:
         """The earliest of equals, so that a tie with step 0 is not called a gain."""
-        sign = -1 if self.metric in HIGHER_IS_BETTER else 1
         accepted = [entry for entry in self.history if entry.rejected is None]
         if self.metric == "last":
             return accepted[-1]
-        return min(accepted, key=lambda entry: sign * entry.metrics[self.metric])
+        return reduce(lambda best, entry: entry if self._gain(best, entry) > 0 else best, accepted)
+
+    def _gain(self, old: Validation, new: Validation) -> float:
+        """Clip by clip, with the largest change cut down to the next, so that no one clip decides."""
+        if old.scores is None or new.scores is None:
+            return (new.metrics[self.metric] - old.metrics[self.metric]) * (
+                1 if self.metric in HIGHER_IS_BETTER else -1
+            )
+        changes = np.subtract(new.scores, old.scores)
+        if self.metric not in BY_TRANSCRIPTS:
+            changes = soften(changes)
+        bound = np.sort(np.abs(changes))[-2:][0]
+        return float(np.clip(changes, -bound, bound).sum())
 
     def add(self, entry: Validation) -> bool:
         """True if it is the best so far."""
@@ -60,10 +78,13 @@ class Selection:
 
 def _degeneration(before: list[int], after: list[int]) -> str | None:
     """A reward can be gamed, and without references these are the signs of it."""
-    if after.count(-1) > before.count(-1):
+    # One clip's loop or silence is no more to decide than one clip's gain, unless there is hardly another.
+    spare = int(len(before) > _FEW_CLIPS)
+    if after.count(-1) > before.count(-1) + spare:
         return "loops"
     # The end of a loop is not shrinking, so only clips that loop in neither are compared.
     pairs = [(old, new) for old, new in zip(before, after, strict=True) if old >= 0 and new >= 0]
+    pairs = sorted(pairs, key=lambda pair: pair[1] - pair[0])[spare:]
     if sum(new for _, new in pairs) < MIN_WORD_SHARE * sum(old for old, _ in pairs):
         return "shrinks"
     return None

@@ -4,8 +4,8 @@ import logging
 
 from datasets import Dataset
 
-from apgrpo_hf.dataset.columns import first_trusted_transcript
 from apgrpo_hf.dataset.reading import anchor_columns, require_columns, without_text
+from apgrpo_hf.dataset.trust import first_trusted_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.loading import ModelFacts
 from apgrpo_hf.training.config import SpeechSelfTrainingConfig
@@ -15,15 +15,15 @@ from apgrpo_hf.training.sft import SpeechSFTTrainer, with_sft_columns
 logger = logging.getLogger(__name__)
 
 
-def with_anchor_texts(dataset: Dataset) -> Dataset:
+def with_anchor_texts(dataset: Dataset, language: str) -> Dataset:
     """The clips whose anchor transcript can be trusted, with that as their only `text`."""
     require_columns(dataset, ("id", "audio", "anchors"), "The training split")
-    texts = list(map(first_trusted_transcript, anchor_columns(dataset)))
+    texts = [first_trusted_transcript(row, language) for row in anchor_columns(dataset)]
     if not (rows := [index for index, text in enumerate(texts) if text]):
-        raise InputError("Self-training needs the anchor model's transcripts, and all are empty or loop.")
+        raise InputError("Self-training needs the anchor model's transcripts, and the sound supports none.")
     if len(rows) < len(dataset):
         logger.warning(
-            "Skipping %d clips whose anchor transcript is empty or loops.", len(dataset) - len(rows)
+            "Skipping %d clips whose sound does not support the anchor transcript.", len(dataset) - len(rows)
         )
     return without_text(with_sft_columns(dataset)).add_column("text", texts).select(rows)
 
@@ -63,4 +63,4 @@ class SpeechSelfTrainer(SpeechSFTTrainer):
     config_class = SpeechSelfTrainingConfig
 
     def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
-        return with_anchor_texts(data.training), data.validation
+        return with_anchor_texts(data.training, model.language), data.validation

@@ -11,6 +11,7 @@ from apgrpo_hf.dataset.columns import TOKEN_COLUMNS
 from apgrpo_hf.dataset.reading import require_columns, transcribed_rows
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.loading import ModelFacts
+from apgrpo_hf.text.placeholder import UNKNOWN_WORD
 from apgrpo_hf.training.base import SpeechTrainer
 from apgrpo_hf.training.batches import Batch
 from apgrpo_hf.training.config import SpeechSFTConfig
@@ -75,7 +76,12 @@ class SpeechSFTTrainer(SpeechTrainer):
 
     def _learnable(self, clips: Dataset) -> Dataset:
         seconds = clips["duration"] if "duration" in clips.column_names else [MAX_CLIP_SECONDS] * len(clips)
-        obstacles = list(map(self.policy.obstacle, clips["text"], seconds))
+        obstacles = [
+            "has words that its transcriber could not make out"
+            if UNKNOWN_WORD in text
+            else self.policy.obstacle(text, length)
+            for text, length in zip(clips["text"], seconds, strict=True)
+        ]
         refused = [f"{name} {why}" for name, why in zip(clips["id"], obstacles, strict=True) if why]
         if len(refused) == len(clips):
             raise InputError(f"No clip can be learnt: the transcript of {refused[0]}. Is it that clip's?")

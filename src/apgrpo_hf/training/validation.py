@@ -12,7 +12,7 @@ from apgrpo_hf.audio.perturbation import seed_of
 from apgrpo_hf.corpora.records import CONTROL
 from apgrpo_hf.dataset.reading import require_columns, transcribed_rows, with_array_ppg
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.metrics import count_word_errors, is_looping
+from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.metrics.ras import count_ras
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.text.placeholder import without_placeholders
@@ -71,11 +71,11 @@ def _own_share(
             completions = policy.greedy(
                 [with_noise(clip, args.noise_ratios(), seed_of(row["id"])) for clip, row in pairs]
             )
-        texts, finished = policy.texts(completions), completions.finished[:, 0].tolist()
+        texts = policy.texts(completions)
+        stuck = completions.stuck(texts)
         by_name = figures(texts, batch)
         for offset, (row, text) in enumerate(zip(rows, texts, strict=True)):
-            is_sound = finished[offset] and not is_looping(text)
-            words = len(without_placeholders(text).split()) if is_sound else -1
+            words = -1 if stuck[offset] else len(without_placeholders(text).split())
             yield Heard(row, text, words, {name: values[offset] for name, values in by_name.items()})
 
 
@@ -97,3 +97,19 @@ def error_figures(heard: list[Heard], dataset: Dataset, language: str, args: Any
     if args.metric_for_best_model == "ras":
         metrics |= count_ras(references, texts, language, args.ras_alpha).pooled()
     return metrics
+
+
+def clip_scores(heard: list[Heard], dataset: Dataset, language: str, args: Any) -> list[float] | None:
+    """What each clip adds to the figure that chooses the checkpoint. Higher is better."""
+    texts, metric = [clip.text for clip in heard], args.metric_for_best_model
+    if metric not in BY_TRANSCRIPTS:
+        return [clip.figures[metric] for clip in heard] if metric in heard[0].figures else None
+    if metric == "ras":
+        counts = count_ras(list(dataset["text"]), texts, language, args.ras_alpha)
+        losses, words = -counts.gains, counts.words
+    else:
+        errors = count_word_errors(list(dataset["text"]), texts, language)
+        losses, words = errors.errors, errors.words
+    # Past wholly wrong, a longer loop is still worse, but by less than one word in all.
+    excess = np.maximum(losses - words, 0)
+    return (excess - losses - excess / (1 + excess)).tolist()

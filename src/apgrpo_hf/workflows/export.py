@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.outputs import OutputFolder
+from apgrpo_hf.files.outputs import OutputFolder, require_space
 from apgrpo_hf.models.run import PROCESSOR_FILES, RUN, Run
 from apgrpo_hf.policies.loading import PolicySource
 
@@ -20,6 +20,7 @@ def export(model: str, folder: Path) -> None:
             raise InputError(f"{model} is a plain checkpoint already: it has no adapter to merge.")
         policy = source.load(torch.float32)
         policy.merge_adapter()
+        require_space(folder, sum(weight.nbytes for weight in policy.parameters()))
         with output.drafts() as drafts:
             policy.save_vocabulary(drafts)
             # Copied as they are: our Qwen processor lacks the image parts that its plain class asks for.

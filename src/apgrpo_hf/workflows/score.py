@@ -10,6 +10,9 @@ from apgrpo_hf.files.reading import read_json_lines
 from apgrpo_hf.metrics.anchors import agreed_words
 from apgrpo_hf.rewards import load_rewards
 
+# Ten times what the longest clip can hold.
+_MOST_CHARACTERS = 5000
+
 
 def score_candidates(dataset_folder: Path, candidates: Path, reward_name: str) -> Iterator[dict[str, Any]]:
     """Yield each line again, with `reward`, the `parts` that sum to it, and the anchors that it lacks."""
@@ -24,6 +27,11 @@ def score_candidates(dataset_folder: Path, candidates: Path, reward_name: str) -
         clip_id, text = fields.get("id"), fields.get("text")
         if clip_id is None or not isinstance(text, str):
             raise InputError(f'{candidates}, line {number}: needs an "id", and a "text" in quotes.')
+        if len(text) > _MOST_CHARACTERS:
+            raise InputError(
+                f"{candidates}, line {number}: its text has {len(text)} characters, "
+                f"and the limit is {_MOST_CHARACTERS}."
+            )
         if str(clip_id) not in places:
             raise InputError(f"{candidates}, line {number}: {dataset_folder} has no clip {clip_id!r}.")
         lines.append((line, places[str(clip_id)], text))

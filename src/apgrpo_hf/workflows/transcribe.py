@@ -7,8 +7,8 @@ from pathlib import Path
 
 from apgrpo_hf.audio.decoding import BadAudio
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.outputs import OutputFolder
-from apgrpo_hf.inference.drafts import DRAFTS, draft_names
+from apgrpo_hf.files.outputs import DRAFTS, OutputFolder
+from apgrpo_hf.inference.drafts import draft_names
 from apgrpo_hf.inference.recogniser import Recogniser
 from apgrpo_hf.inference.subtitles import FORMATS
 

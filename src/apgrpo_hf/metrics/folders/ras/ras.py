@@ -17,6 +17,11 @@ class Ras(evaluate.Metric):
         )
 
     def _compute(
-        self, predictions: list[str], references: list[str], alpha: float = ALPHA, language: str = "en"
+        self,
+        predictions: list[str],
+        references: list[str],
+        alpha: float = ALPHA,
+        language: str = "en",
+        normaliser: str = "spoken",
     ) -> dict[str, float]:
-        return ras(predictions, references, alpha, language)
+        return ras(predictions, references, alpha, language, normaliser)

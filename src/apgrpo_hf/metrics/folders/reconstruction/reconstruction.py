@@ -20,6 +20,6 @@ class Reconstruction(evaluate.Metric):
         )
 
     def _compute(
-        self, predictions: list[str], references: list[Any], language: str = "en"
+        self, predictions: list[str], references: list[Any], language: str = "en", normaliser: str = "spoken"
     ) -> dict[str, float]:
-        return reconstruction(predictions, references, language)
+        return reconstruction(predictions, references, language, normaliser)

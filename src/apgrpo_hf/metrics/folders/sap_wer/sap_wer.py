@@ -20,6 +20,6 @@ class SapWer(evaluate.Metric):
         )
 
     def _compute(
-        self, predictions: list[str], references: list[Any], language: str = "en"
+        self, predictions: list[str], references: list[Any], language: str = "en", normaliser: str = "spoken"
     ) -> dict[str, float]:
-        return sap_wer(predictions, references, language)
+        return sap_wer(predictions, references, language, normaliser)

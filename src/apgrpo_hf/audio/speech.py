@@ -1,0 +1,62 @@
+"""Tells whether a clip holds speech. Given none, a recogniser invents some."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.audio.spectra import power_spectra
+
+_DETECTOR_WINDOW, _SURE = 512, 0.6
+# The detector was trained on ordinary levels, so a fainter clip is raised to this peak.
+_FAINTEST_PEAK = 0.03
+_WINDOW, _HOP, _SMOOTHED_FRAMES, _NEIGHBOURS = 512, 256, 6, 17
+_ONE_WORD_SECONDS = 0.75
+_PITCHES = slice(3, 128)
+_ABOVE_NEIGHBOURS, _ABOVE_OWN_FLOOR = 10 ** (15 / 10), 10 ** (9 / 10)
+
+
+def holds_speech(samples: np.ndarray) -> bool:
+    """By Silero's detector. A voice that it does not know is kept too: a lost word is the worse error."""
+    centred = (samples - samples.mean()).astype(np.float32)
+    if not (peak := float(np.abs(centred).max())):
+        return False
+    centred *= float(np.clip(peak, _FAINTEST_PEAK, 1)) / peak
+    return _detector_hears_speech(centred) or _has_passing_pitch(centred)
+
+
+@cache
+def _detector() -> Any:
+    # Importing it sets torch to one thread.
+    threads = torch.get_num_threads()
+    from silero_vad import load_silero_vad
+
+    torch.set_num_threads(threads)
+    with warnings.catch_warnings(action="ignore"):
+        # Not its ONNX form: ONNX Runtime reports usage to its makers.
+        return load_silero_vad()
+
+
+@torch.no_grad()
+def _detector_hears_speech(samples: np.ndarray) -> bool:
+    detector, windows = _detector(), np.pad(samples, (0, -len(samples) % _DETECTOR_WINDOW))
+    detector.reset_states()
+    return any(
+        detector(window, SAMPLE_RATE).item() >= _SURE
+        for window in torch.from_numpy(windows).view(-1, _DETECTOR_WINDOW)
+    )
+
+
+def _has_passing_pitch(samples: np.ndarray) -> bool:
+    """A tone that comes or goes. Hum never does, and hiss, knocks and clicks have no tone."""
+    power = power_spectra(samples, _WINDOW, _HOP)
+    smoothed = uniform_filter1d(power, _SMOOTHED_FRAMES, axis=0)
+    is_tone = smoothed > _ABOVE_NEIGHBOURS * median_filter(smoothed, (1, _NEIGHBOURS))
+    is_passing = np.minimum(power, smoothed) > _ABOVE_OWN_FLOOR * np.quantile(power, 0.1, axis=0)
+    # A word that was cut out closely may be one steady vowel, with nothing before or after it.
+    is_passing |= len(samples) < _ONE_WORD_SECONDS * SAMPLE_RATE
+    return bool((is_tone & is_passing)[:, _PITCHES].any(axis=1).sum() >= _SMOOTHED_FRAMES)
