@@ -13,6 +13,8 @@ _BY_CHANCE, _ABOVE_CHANCE = 0.25, 0.1
 _TOO_FEW_TO_REORDER = 5
 # About three words.
 _LONGEST_STRETCH = 12
+# Fillers and false starts are seldom written down.
+_MORE_HEARD = 0.15
 
 
 def matches_its_sound(text: str, ppg: np.ndarray, speller: Speller) -> bool:
@@ -25,7 +27,7 @@ def matches_its_sound(text: str, ppg: np.ndarray, speller: Speller) -> bool:
     alike, chance = Levenshtein.normalized_similarity(written, heard), _BY_CHANCE
     if len(set(words)) > _TOO_FEW_TO_REORDER:
         chance = max(chance, Levenshtein.normalized_similarity(backwards, heard))
-    if alike < chance + _ABOVE_CHANCE:
+    if alike < chance + _ABOVE_CHANCE or len(heard) > (1 + _MORE_HEARD) * len(written) + _LONGEST_STRETCH:
         return False
     # A stretch of other words grows where fewer units match than half way between chance and this piece.
     halfway = (alike + chance) / 2
