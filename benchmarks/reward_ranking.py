@@ -20,9 +20,9 @@ from tqdm import tqdm
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.files.writing import write_json
 from apgrpo_hf.hardware.devices import best_device
-from apgrpo_hf.hub.cards import public_name
 from apgrpo_hf.metrics import count_word_errors, normalise
 from apgrpo_hf.metrics.anchors import AnchorRule
+from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.loading import load_policy
 from apgrpo_hf.rewards import load_rewards
 
@@ -143,7 +143,7 @@ def main():
     results = {
         "clips": len(rows),
         "anchor_model": source.anchor_model,
-        "ctc_model": public_name(source.ctc_model),
+        "ctc_model": Checkpoint(source.ctc_model).public_name,
     }
     for label, (name, options) in REWARDS.items():
         results[label] = Trial(load_rewards([name], dataset, {name: options})[0], rows, groups).measure()

@@ -1,5 +1,6 @@
 """Checks a person's text against the sounds that the CTC model hears in the same piece."""
 
+import math
 from itertools import accumulate
 
 import numpy as np
@@ -10,6 +11,8 @@ from apgrpo_hf.spelling.words import voiceable_words, without_notes
 
 # In letters or phones, unrelated sentences are about 0.25 alike, and severe speech is 0.4 like its own text.
 _BY_CHANCE, _ABOVE_CHANCE = 0.25, 0.1
+# A short text can be lucky, by this over the root of its length.
+_LUCK = 1.4
 _TOO_FEW_TO_REORDER = 5
 # About three words.
 _LONGEST_STRETCH = 12
@@ -27,7 +30,8 @@ def matches_its_sound(text: str, ppg: np.ndarray, speller: Speller) -> bool:
     alike, chance = Levenshtein.normalized_similarity(written, heard), _BY_CHANCE
     if len(set(words)) > _TOO_FEW_TO_REORDER:
         chance = max(chance, Levenshtein.normalized_similarity(backwards, heard))
-    if alike < chance + _ABOVE_CHANCE or len(heard) > (1 + _MORE_HEARD) * len(written) + _LONGEST_STRETCH:
+    margin = max(_ABOVE_CHANCE, _LUCK / math.sqrt(len(written) + 1))
+    if alike < chance + margin or len(heard) > (1 + _MORE_HEARD) * len(written) + _LONGEST_STRETCH:
         return False
     # A stretch of other words grows where fewer units match than half way between chance and this piece.
     halfway = (alike + chance) / 2
