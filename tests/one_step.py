@@ -86,6 +86,10 @@ def train_ctc(model, dataset, output, checkpoint=None):
         max_grad_norm=0,
         save_total_limit=None,
         activation_checkpointing=True,
+        spec_augment=True,
+        listen_again=True,
+        anchor_sample=True,
+        metric_for_best_model="last",
         use_cpu=True,
     )
     data = PreparedDataset.open(dataset)

@@ -122,6 +122,11 @@ def test_a_large_ctc_model_is_its_own_evidence(apgrpo, listener, tmp_path, monke
     )
     evidence = read_json(tmp_path / "out/dataset/apgrpo.json")["evidence"]
     assert evidence["anchor_model"] == evidence["ctc_model"] == listener
+    run = read_json(tmp_path / "out/run.json")
+    assert run["stages"][0]["settings"]["listen_again"] and (run["chosen_by"], run["helped"]) == (
+        "last",
+        None,
+    )
 
 
 def test_a_resumed_run_with_batches_by_length_equals_an_unbroken_one(biased, tones, tmp_path):

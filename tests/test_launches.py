@@ -135,11 +135,9 @@ def test_two_processes_take_the_plain_step_and_resume_after_sigkill(
 
 
 @pytest.mark.parametrize("config", ["zero2", "zero3"])
-def test_a_ctc_model_on_two_processes_takes_the_steps_of_one_and_resumes(
-    config, parakeet, prepared, tmp_path
-):
-    assert launch(config, one_step.__file__, parakeet, prepared, tmp_path) == 0
-    one_step.train_ctc(parakeet, prepared, tmp_path / "alone")
+def test_a_ctc_model_on_two_processes_takes_the_steps_of_one_and_resumes(config, listener, tones, tmp_path):
+    assert launch(config, one_step.__file__, listener, tones, tmp_path) == 0
+    one_step.train_ctc(listener, tones, tmp_path / "alone")
     unbroken, resumed, alone = (
         load_file(tmp_path / run / "checkpoint-3/adapter_model.safetensors")
         for run in ("unbroken", "resumed", "alone")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -50,27 +51,39 @@ class Adaptation:
     """The stages in order, with the clips that each trains on."""
     chosen_by: str
     seed: int
+    is_own_teacher: bool
+    """Whether the model made all the evidence, and so may make it again as it learns."""
 
     @classmethod
     def of(cls, source: PolicySource, dataset: PreparedDataset, seed: int) -> "Adaptation":
         clips, validation = training_splits(dataset, seed)
+        evidence, lineage = dataset.evidence(), source.lineage
+        makers = [(each.name, each.revision) for each in evidence.anchor_models]
+        is_own_teacher = all(
+            starmap(lineage.includes, [*makers, (evidence.ctc_model, evidence.ctc_revision)])
+        )
         stages, chosen_by = {"apgrpo": len(clips)}, "wer"
         if len(transcribed_rows(validation)) < MIN_VALIDATION_TRANSCRIPTS:
-            chosen_by = "reward"
+            chosen_by = "last" if is_own_teacher else "reward"
         elif (transcribed := len(transcribed_rows(clips))) >= MIN_TRAINING_CLIPS:
             stages = {"sft": transcribed} | stages
-        return cls(dataset.folder, source.family.adapt_recipes, stages, chosen_by, seed)
+        return cls(dataset.folder, source.family.adapt_recipes, stages, chosen_by, seed, is_own_teacher)
 
     def describe(self) -> str:
         stages = ", then ".join(_DESCRIPTIONS[stage].format(clips) for stage, clips in self.clips.items())
+        if self.chosen_by == "last":
+            return f"Training: {stages}; the last checkpoint is kept, unless it loops or shrinks."
         return f"Training: {stages}; checkpoint chosen by validation {self.chosen_by.replace('wer', 'WER')}."
 
     def recipe(self, stage: str, start: str, output: Path, overrides: dict[str, Any]) -> Recipe:
-        name = f"{self.recipes}/{stage}"
+        is_self_taught = stage == "apgrpo" and self.is_own_teacher
+        name = f"{self.recipes}/{'self-taught' if is_self_taught else stage}"
         values = read_recipe(name) | overrides
         clips_a_step = values["per_device_train_batch_size"] * values.get("gradient_accumulation_steps", 1)
         wanted = values["num_train_epochs"] * math.ceil(self.clips[stage] / clips_a_step)
-        steps = values.get("max_steps") or min(max(wanted, _MIN_STEPS), defaults().max_steps)
+        # Its labels improve only once an epoch.
+        most = defaults().max_steps * (2 if is_self_taught else 1)
+        steps = values.get("max_steps") or min(max(wanted, _MIN_STEPS), most)
         interval = math.ceil(steps / _VALIDATIONS)
         own = {
             "model_name_or_path": start,

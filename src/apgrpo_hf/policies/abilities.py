@@ -1,8 +1,10 @@
 """What only some families can do. A family that can inherits the class, so no weights are needed to tell."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import nn
 
 from apgrpo_hf.models.checkpoint import Checkpoint
@@ -30,6 +32,14 @@ class PredictsValues(ABC):
 
     @abstractmethod
     def add_value_head(self) -> nn.Linear: ...
+
+
+class HearsFrames(ABC):
+    """It gives a distribution over its units for every frame, and so can make a PPG."""
+
+    @abstractmethod
+    def log_posteriors(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each clip's (frames, units)."""
 
 
 class Stack(NamedTuple):

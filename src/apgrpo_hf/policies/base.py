@@ -25,6 +25,8 @@ class Usage:
     """A family that pads clips to a window lets one frame stand for this many frames of padding."""
     input_dropout: float = 0.0
     """On the audio's encoding, when `forward` runs in training mode."""
+    distortion_seed: int | None = None
+    """If set, a family that takes `spec_augment` distorts its features, in the same way for the same clip."""
     in_lockstep: bool = False
     """Under ZeRO-3, `forward` must call the same modules equally often on every process."""
 
@@ -40,7 +42,7 @@ class Policy(Trainable, ABC):
     model_class: ClassVar[Any]
     usual_dtype: ClassVar[torch.dtype | str] = "auto"
     takes_codebook: ClassVar[bool] = False
-    refused_keys: ClassVar[dict[str, str]] = {}
+    refused_keys: ClassVar[dict[str, str]] = {"spec_augment": "only a CTC model's features are distorted"}
     """Settings that the family cannot honour, each with the reason."""
     adapt_recipes: ClassVar[str] = "whisper-tiny"
     """The folder of the recipes that `adapt` runs on it."""

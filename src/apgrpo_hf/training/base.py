@@ -133,6 +133,9 @@ class SpeechTrainer(HookedTrainer):
             policy.freeze_reference()
         self.policy = policy
 
+    def _with_current_evidence(self, batches: list[Batch]) -> list[Batch]:
+        return batches
+
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
         """One dictionary for each batch, holding at least `batch` and `completions`."""
         raise NotImplementedError
@@ -211,9 +214,11 @@ class SpeechTrainer(HookedTrainer):
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[dict[str, Any]], torch.Tensor]:
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
+        batches = self._with_current_evidence(batches)
         for batch in batches:
             self.policy.note_rows(batch.rows, batch.clips)
-        inputs = self._make_inputs([self._distorted(batch) for batch in batches])
+        with self._distorting():
+            inputs = self._make_inputs([self._distorted(batch) for batch in batches])
         tokens = sum(int(each["completions"].mask.sum()) for each in inputs)
         # The mean, not the sum, because gradients are averaged over processes too.
         return inputs, self._sum_over_processes(tokens)[0].to(device) / self.accelerator.num_processes
@@ -221,6 +226,10 @@ class SpeechTrainer(HookedTrainer):
     def _seed(self, clip_id: str, *purpose: str) -> int:
         """From the clip and the step alone, so that neither resuming nor more processes change a draw."""
         return seed_of(self.args.seed, self.state.global_step, clip_id, *purpose)
+
+    def _distorting(self) -> AbstractContextManager:
+        """The sampler and the scorer of one step hear the same distortion."""
+        return self.policy.using(distortion_seed=self._seed("features") if self.args.spec_augment else None)
 
     def _distorted(self, batch: Batch) -> Batch:
         """Only the policy's input changes. The rows, and so the evidence, stay as they were."""
@@ -247,7 +256,8 @@ class SpeechTrainer(HookedTrainer):
         num_items_in_batch: torch.Tensor | None = None,
     ) -> torch.Tensor:
         assert num_items_in_batch is not None
-        loss = self._summed_loss(model, inputs) / num_items_in_batch
+        with self._distorting():
+            loss = self._summed_loss(model, inputs) / num_items_in_batch
         if not loss.isfinite():
             raise FloatingPointError(f"The loss is {loss.item()} at step {self.state.global_step + 1}.")
         return loss
@@ -303,6 +313,8 @@ class SpeechTrainer(HookedTrainer):
         if self.policy.has_adapter:
             lora = self.policy.model.peft_config["default"]
             settings |= {"lora_r": lora.r, "lora_alpha": lora.lora_alpha}
+        if args.spec_augment:
+            settings["spec_augment"] = True
         if args.snr:
             settings["snr"] = ", ".join(args.snr)
         return settings | self._arguments("learning_rate", "seed", "augment", "padding_stride")

@@ -30,6 +30,10 @@ def with_noise(clip: np.ndarray, ratios: list[float | None], seed: int) -> np.nd
     return add_white_noise(clip, ratios[seed % len(ratios)], seed)
 
 
+def current_epoch(trainer: Trainer) -> int:
+    return math.floor((trainer.state.epoch or 0) + 1e-6)
+
+
 class ByLength(torch.utils.data.Sampler):
     """Trainer's own `group_by_length` draws from the global generator, so a resumed run would differ."""
 
@@ -40,6 +44,6 @@ class ByLength(torch.utils.data.Sampler):
         return len(self._lengths)
 
     def __iter__(self) -> Iterator[int]:
-        args, epoch = self._trainer.args, math.floor((self._trainer.state.epoch or 0) + 1e-6)
+        args, epoch = self._trainer.args, current_epoch(self._trainer)
         generator = torch.Generator().manual_seed(seed_of(args.seed, epoch))
         return iter(get_length_grouped_indices(self._lengths, args.clips_a_step, generator=generator))

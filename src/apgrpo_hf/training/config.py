@@ -50,6 +50,7 @@ _UNHONOURED = {
     "a run could not resume without its optimizer": ("save_only_model",),
     "the best weights are always the ones saved": ("load_best_model_at_end",),
 }
+_LISTEN_AGAIN = "Before each epoch, the model makes its own part of the evidence anew."
 
 
 def refuse_unhonoured_keys(args: TrainingArguments, keys: Iterable[str] | None = None) -> None:
@@ -78,6 +79,7 @@ class SpeechTrainingConfig(TrainingArguments):
         metadata={"help": "What chooses the saved adapter on validation: reward, wer, ras or last."},
     )
     augment: bool = field(default=False, metadata={"help": "Distort what the policy hears in training."})
+    spec_augment: bool = field(default=False, metadata={"help": "Heavily distort a CTC model's features."})
     padding_stride: int = field(
         default=1, metadata={"help": "In training, one frame stands for this many of Whisper's padding."}
     )
@@ -210,6 +212,7 @@ class SpeechSelfTrainingConfig(SpeechSFTConfig):
 
     Args:
         metric_for_best_model: `last`, the last checkpoint not to loop or shrink; or `wer`, given transcripts.
+        listen_again: Before each epoch, the model makes its own part of the evidence anew.
 
     Example:
         ```python
@@ -221,6 +224,7 @@ class SpeechSelfTrainingConfig(SpeechSFTConfig):
 
     metric_for_best_model: str | None = "last"
     choosers = ("last", "wer")
+    listen_again: bool = field(default=False, metadata={"help": _LISTEN_AGAIN})
 
 
 @dataclass
@@ -263,7 +267,7 @@ class SpeechPlaceholderConfig(SpeechSFTConfig):
 class SpeechRLConfig(SpeechTrainingConfig):
     learning_rate: float = 2e-4
     metric_for_best_model: str | None = "reward"
-    choosers = ("reward", "wer", "ras")
+    choosers: ClassVar[tuple[str, ...]] = ("reward", "wer", "ras")
     num_generations: int = field(default=8, metadata={"help": "Samples a clip."})
     temperature: float = field(default=0.8, metadata={"help": "Of the sampler, and of the scorer with it."})
     top_p: float = field(default=1.0, metadata={"help": "Sample among the likeliest tokens that hold this."})
@@ -302,6 +306,7 @@ class SpeechGRPOConfig(SpeechRLConfig):
         epsilon: The clip range of the probability ratio.
         reward_weights: One for each reward.
         scale_rewards: `group` divides advantages by their group's spread, and `none` does not.
+        listen_again: Before each epoch, the model makes its own part of the evidence anew.
         anchor_sample: Put the anchor model's transcript into each group, in place of one sample.
         mu: The starting weight of anchor coverage in the advantage. It moves by `mu_learning_rate` and
             `mu_momentum`, up to `mu_max`, to hold the mean gate at `coverage_target`.
@@ -314,6 +319,8 @@ class SpeechGRPOConfig(SpeechRLConfig):
         ```
     """
 
+    choosers = ("reward", "wer", "ras", "last")
+    listen_again: bool = field(default=False, metadata={"help": _LISTEN_AGAIN})
     scale_rewards: str = field(
         default="group",
         metadata={"choices": ["group", "none"], "help": "Whether a group's spread divides its advantages."},
@@ -330,6 +337,11 @@ class SpeechGRPOConfig(SpeechRLConfig):
     def __post_init__(self) -> None:
         if self.scale_rewards not in ("group", "none"):
             raise InputError(f"scale_rewards must be group or none, not {self.scale_rewards}.")
+        if self.listen_again and self.metric_for_best_model == "reward":
+            raise InputError(
+                "With listen_again, set metric_for_best_model to last or wer: the validation clips keep the "
+                "untrained model's evidence, by which that model would always score best."
+            )
         if self.num_generations < 2:
             raise InputError("num_generations must be at least 2: samples are judged against each other.")
         self._require_at_most(mu=self.mu_max, mu_learning_rate=1e6, mu_momentum=1, coverage_target=1)

@@ -14,10 +14,11 @@ from apgrpo_hf.training import objective
 from apgrpo_hf.training.batches import Batch
 from apgrpo_hf.training.config import SpeechGRPOConfig
 from apgrpo_hf.training.controllers import CoverageMultiplier
+from apgrpo_hf.training.listening import ListeningTrainer
 from apgrpo_hf.training.rollouts import RolloutTrainer
 
 
-class SpeechGRPOTrainer(RolloutTrainer):
+class SpeechGRPOTrainer(RolloutTrainer, ListeningTrainer):
     """AP-GRPO (Zhang et al., arXiv 2606.15540), or GRPO on any other reward.
 
     Each step samples a group of transcripts for every clip from the current weights, and learns from it

@@ -39,6 +39,7 @@ class RolloutTrainer(SpeechTrainer):
         super().__init__(model, args, train_dataset, eval_dataset, peft_config, **options)
 
     def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
+        super()._choose_clips(data, model)
         given, args = self._given_rewards, self.args
         if not isinstance(given, RewardSet):
             context = data.reward_context(model.language, str(args.device))

@@ -8,8 +8,10 @@ from apgrpo_hf.dataset.reading import anchor_columns, require_columns, without_t
 from apgrpo_hf.dataset.trust import first_trusted_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.loading import ModelFacts
+from apgrpo_hf.training.batches import Batch
 from apgrpo_hf.training.config import SpeechSelfTrainingConfig
 from apgrpo_hf.training.inputs import GivenData
+from apgrpo_hf.training.listening import ListeningTrainer
 from apgrpo_hf.training.sft import SpeechSFTTrainer, with_sft_columns
 
 logger = logging.getLogger(__name__)
@@ -25,10 +27,10 @@ def with_anchor_texts(dataset: Dataset, language: str) -> Dataset:
         logger.warning(
             "Skipping %d clips whose sound does not support the anchor transcript.", len(dataset) - len(rows)
         )
-    return without_text(with_sft_columns(dataset)).add_column("text", texts).select(rows)
+    return without_text(dataset.with_format(None)).add_column("text", texts).select(rows)
 
 
-class SpeechSelfTrainer(SpeechSFTTrainer):
+class SpeechSelfTrainer(ListeningTrainer, SpeechSFTTrainer):
     """Fine-tuning on the anchor model's transcripts, which needs none of a person's.
 
     Args:
@@ -63,4 +65,16 @@ class SpeechSelfTrainer(SpeechSFTTrainer):
     config_class = SpeechSelfTrainingConfig
 
     def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
-        return with_anchor_texts(data.training, model.language), data.validation
+        clips, held_out = super()._choose_clips(data, model)
+        clips = with_anchor_texts(clips, model.language)
+        return clips if self.args.listen_again else with_sft_columns(clips), held_out
+
+    def _targets(self, batch: Batch) -> list[str]:
+        """A clip keeps its first label where what was heard since cannot be learnt."""
+        if not self.args.listen_again:
+            return super()._targets(batch)
+        heard = (first_trusted_transcript(row, self.policy.language) for row in batch.rows)
+        return [
+            text if text and not self.policy.obstacle(text, row["duration"]) else row["text"]
+            for text, row in zip(heard, batch.rows, strict=True)
+        ]

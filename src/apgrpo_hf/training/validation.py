@@ -1,6 +1,7 @@
 """Transcribes held-out clips during training, on every process, and measures the result."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from apgrpo_hf.training.batches import Batch, collate, with_noise
 from apgrpo_hf.training.selection import BY_TRANSCRIPTS
 from apgrpo_hf.training.sharding import whole_weights
 
+Batches = Iterator[tuple[list[int], Batch]]
 ClipFigures = Callable[[list[str], Batch], dict[str, list[float]]]
 """Figures besides WER, each with one value for every clip; NaN where there is none."""
 
@@ -50,22 +52,33 @@ def transcribe(
     policy: Policy, dataset: Dataset, args: Any, autocast: Any, figures: ClipFigures
 ) -> list[Heard]:
     """In the dataset's order. Every process calls it, and gets all of it."""
-    policy.eval()
-    # It hears a clip as every other program will.
-    with whole_weights(policy), policy.using(padding_stride=1):
-        own = list(_own_share(policy, dataset, args, autocast, figures))
+    with own_batches(policy, dataset, args) as batches:
+        own = list(_heard(policy, batches, args, autocast, figures))
     return sorted(gather_object(own))
 
 
-def _own_share(
-    policy: Policy, dataset: Dataset, args: Any, autocast: Any, figures: ClipFigures
-) -> Iterator[Heard]:
+@contextmanager
+def own_batches(policy: Policy, dataset: Dataset, args: Any) -> Iterator[Batches]:
+    """This process's share, with the rows' indices. Meanwhile the policy hears as any other program will."""
     durations = dataset["duration"][:] if "duration" in dataset.column_names else [0] * len(dataset)
     share = np.argsort(durations, kind="stable")[args.process_index :: args.world_size].tolist()
-    for first in range(0, len(share), args.per_device_eval_batch_size):
-        rows = share[first : first + args.per_device_eval_batch_size]
-        batch = collate([dataset[row] for row in rows])
-        policy.note_rows(batch.rows, batch.clips)
+
+    def batches() -> Batches:
+        for first in range(0, len(share), args.per_device_eval_batch_size):
+            rows = share[first : first + args.per_device_eval_batch_size]
+            batch = collate([dataset[row] for row in rows])
+            policy.note_rows(batch.rows, batch.clips)
+            yield rows, batch
+
+    policy.eval()
+    with whole_weights(policy), policy.using(padding_stride=1):
+        yield batches()
+
+
+def _heard(
+    policy: Policy, batches: Batches, args: Any, autocast: Any, figures: ClipFigures
+) -> Iterator[Heard]:
+    for rows, batch in batches:
         pairs = zip(batch.clips, batch.rows, strict=True)
         with autocast():
             completions = policy.greedy(

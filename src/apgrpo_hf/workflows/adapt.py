@@ -156,7 +156,8 @@ def _take_over(last_stage: Path, output: Path, stages: int) -> Run:
     """Make `output` itself a model. An earlier report goes first, since it is about another adapter."""
     run = Run.read(Checkpoint(str(last_stage)))
     assert run is not None
-    run = replace(run, helped=any(stage.helped for stage in run.stages[-stages:]))
+    verdicts = [stage.helped for stage in run.stages[-stages:]]
+    run = replace(run, helped=any(verdicts) or (None if None in verdicts else False))
     OutputFolder(output, EVALUATION).remove()
     with OutputFolder(output, RUN).claimed(may_be_used=True) as own:
         own.remove([SUMMARY, *own.own()])

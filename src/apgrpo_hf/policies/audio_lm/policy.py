@@ -15,6 +15,7 @@ from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.abilities import Stack
 from apgrpo_hf.policies.audio_lm.qwen2_decoder import Sampling, score_groups
 from apgrpo_hf.policies.autoregressive.policy import Advance, AutoregressivePolicy
+from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.passes import OWN_ATTENTION, full_precision
 
 _ENCODER = r".*audio_tower\.layers\.\d+\..*(q_proj|k_proj|v_proj|out_proj|fc1|fc2)"
@@ -29,7 +30,7 @@ class AudioLanguageModelPolicy(AutoregressivePolicy):
         "all": f"{_ENCODER}|{_DECODER}",
     }
     may_train_whole = False
-    refused_keys = OWN_ATTENTION
+    refused_keys = Policy.refused_keys | OWN_ATTENTION
     # Before fine-tuning, a chat model may wrap its transcript in a sentence.
     spare_tokens = 32
     feature_mask: ClassVar[str]

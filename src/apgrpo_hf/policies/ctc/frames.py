@@ -1,5 +1,6 @@
 """Runs a CTC model on clips, so that what it gives for one never depends on the others."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from apgrpo_hf.audio import MIN_CLIP_SECONDS, SAMPLE_RATE
+from apgrpo_hf.audio.perturbation import seed_of
 from apgrpo_hf.models.internals import frame_counts
+from apgrpo_hf.policies.ctc.distortion import spec_augment
 from apgrpo_hf.policies.passes import full_precision
 
 # On a CPU, padding costs as much as speech. Past this share of a batch, another pass is cheaper.
@@ -17,7 +20,12 @@ _MOST_PADDING = 0.15
 
 
 def frame_logits(
-    model: Any, extractor: Any, clips: Sequence[np.ndarray], *, in_lockstep: bool = False
+    model: Any,
+    extractor: Any,
+    clips: Sequence[np.ndarray],
+    *,
+    in_lockstep: bool = False,
+    distortion_seed: int | None = None,
 ) -> list[Tensor]:
     """Each clip's logits, (frames, units), in float32."""
     # The first convolutions need some sound to work on.
@@ -27,6 +35,14 @@ def frame_logits(
             extractor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt", return_attention_mask=True)
             for clip in clips
         ]
+    if distortion_seed is not None:
+        for each, clip in zip(inputs, clips, strict=True):
+            own = each[model.main_input_name][0, : int(each["attention_mask"].sum())]
+            # By the clip's content, so that neither its batch nor its process changes the draw.
+            own = spec_augment(
+                own, len(clip) / SAMPLE_RATE, seed_of(distortion_seed, zlib.crc32(clip.tobytes()))
+            )[None]
+            each.update({model.main_input_name: own, "attention_mask": torch.ones(own.shape[:2]).long()})
     if not _ignores_padding(model.config):
         return [model(**each.to(model.device, model.dtype)).logits[0].float() for each in inputs]
     features = [each[model.main_input_name][0] for each in inputs]

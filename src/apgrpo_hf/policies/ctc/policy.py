@@ -19,7 +19,7 @@ from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.kernels.ctc import frames_needed
 from apgrpo_hf.models.checkpoint import Checkpoint
-from apgrpo_hf.policies.abilities import EstimatesMemory, Stack
+from apgrpo_hf.policies.abilities import EstimatesMemory, HearsFrames, Stack
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.completions import Completions, Scores, Word
 from apgrpo_hf.policies.ctc.frames import frame_logits
@@ -36,7 +36,7 @@ _IN_A_LAYER = (
 _ENCODER = rf"{_IN_A_LAYER}|.*(subsampling\.linear|feature_projection\.projection)"
 
 
-class CTCPolicy(Policy, EstimatesMemory):
+class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
     model_class = AutoModelForCTC
     # In fewer bits, a clip's text would depend on what it is batched with.
     usual_dtype = torch.float32
@@ -105,6 +105,10 @@ class CTCPolicy(Policy, EstimatesMemory):
         """Minus infinity for a text with more units than its clip has frames."""
         return Scores(self._log_probs(self._kept_pass.take(clips) or self._logits(clips), completions))
 
+    @torch.no_grad()
+    def log_posteriors(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [logits.log_softmax(dim=-1).cpu().numpy() for logits in self._logits(clips)]
+
     def texts(self, completions: Completions) -> list[str]:
         return list(map(self.vocabulary.decode, completions.rows(completions.tokens)))
 
@@ -143,7 +147,7 @@ class CTCPolicy(Policy, EstimatesMemory):
 
     @cached_property
     def _frames_a_second(self) -> float:
-        with torch.no_grad():
+        with torch.no_grad(), self.using(distortion_seed=None):
             short, long = self._logits([np.zeros(seconds * SAMPLE_RATE, np.float32) for seconds in (1, 3)])
         return (len(long) - len(short)) / 2
 
@@ -152,7 +156,13 @@ class CTCPolicy(Policy, EstimatesMemory):
 
     def _logits(self, clips: Sequence[np.ndarray]) -> list[Tensor]:
         extractor = self.processor.feature_extractor
-        return frame_logits(self.model, extractor, clips, in_lockstep=self.usage.in_lockstep)
+        return frame_logits(
+            self.model,
+            extractor,
+            clips,
+            in_lockstep=self.usage.in_lockstep,
+            distortion_seed=self.usage.distortion_seed,
+        )
 
     def _log_probs(self, logits: list[Tensor], completions: Completions) -> Tensor:
         tokens, mask = completions.tokens.flatten(0, 1), completions.mask.flatten(0, 1)

@@ -14,6 +14,7 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.abilities import Stack
 from apgrpo_hf.policies.autoregressive.policy import Advance, AutoregressivePolicy
+from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.passes import OWN_ATTENTION, full_precision
 from apgrpo_hf.policies.whisper.decoder import AudioLayout, Sampling, score_groups
 from apgrpo_hf.policies.whisper.encoder import PaddingPool, encode_whole
@@ -39,7 +40,7 @@ class WhisperPolicy(AutoregressivePolicy):
     opening = " "
     # Its checkpoints are stored in float16, in which training is unstable.
     usual_dtype = torch.float32
-    refused_keys = OWN_ATTENTION
+    refused_keys = Policy.refused_keys | OWN_ATTENTION
     lora_targets: ClassVar[dict[str, str]] = {
         "decoder": rf"model\.decoder{_LINEAR_LAYERS}",
         "encoder": rf"model\.encoder{_LINEAR_LAYERS}",

@@ -1,0 +1,58 @@
+"""Lets a model in training make anew the evidence that it made before training."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from apgrpo_hf.dataset.columns import heard_by_each
+from apgrpo_hf.dataset.manifest import EvidenceSource
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.evidence.alignment import align_words
+from apgrpo_hf.policies.abilities import HearsFrames
+from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.ctc.paths import likeliest_words
+from apgrpo_hf.policies.loading import ModelFacts
+
+
+class Renewal:
+    """Other models' words and PPG stay. All words are aligned again."""
+
+    def __init__(self, source: EvidenceSource, model: ModelFacts) -> None:
+        self._speller = source.speller()
+        self._is_own = [model.lineage.includes(each.name, each.revision) for each in source.anchor_models]
+        self._makes_ppg = issubclass(model.family, HearsFrames) and model.lineage.includes(
+            source.ctc_model, source.ctc_revision
+        )
+        if not (self._makes_ppg or any(self._is_own)):
+            raise InputError(
+                f"`listen_again` needs a dataset that {model.name} made evidence for, and this one's is from "
+                f"{source.anchor_model} and {source.ctc_model}. Prepare it with that --anchor-model."
+            )
+
+    def columns(
+        self, policy: Policy, rows: Sequence[Mapping[str, Any]], clips: Sequence[np.ndarray]
+    ) -> Iterator[dict[str, Any]]:
+        """For each row, the columns that take the place of its own."""
+        speller = self._speller
+        if self._makes_ppg and isinstance(policy, HearsFrames):
+            ppgs = list(map(speller.pack, policy.log_posteriors(clips)))
+            words = [
+                likeliest_words(speller.emissions(ppg)[:, :-1], row["duration"], speller)
+                for ppg, row in zip(ppgs, rows, strict=True)
+            ]
+        else:
+            ppgs, words = [row["ppg"] for row in rows], policy.words(policy.greedy(clips))
+        for row, ppg, own in zip(rows, ppgs, words, strict=True):
+            by_each = (
+                [(word.text, word.probability) for word in own]
+                if is_own
+                else [(word["word"], word["asr_confidence"]) for word in heard]
+                for is_own, heard in zip(self._is_own, heard_by_each(row), strict=True)
+            )
+            first, *others = (align_words(each, ppg, row["duration"], speller) for each in by_each)
+            yield (
+                {"anchors": first}
+                | ({"other_anchors": others} if others else {})
+                | ({"ppg": ppg} if self._makes_ppg else {})
+            )
