@@ -8,9 +8,10 @@ import openpyxl
 import pytest
 import soundfile
 import tiny
+import tiny_ctc
 import trees
 from scipy.signal import butter, sosfilt
-from stored import rows_of
+from stored import read_json, rows_of
 from test_corpora import CLEAN, EXPECTED, read_folder
 
 from apgrpo_hf.corpora import sap
@@ -178,3 +179,22 @@ def test_sap_markup(transcript, right, wrong):
     references = [list(sap.references(transcript))]
     assert sap_wer([right], references)["sap_wer"] == 0 < sap_wer([wrong], references)["sap_wer"]
     assert not set("~]{") & set(references[0][1])
+
+
+def test_evaluate_gives_sap_wer_where_there_is_a_verbatim(apgrpo, listener, tmp_path):
+    (root := tmp_path / "sap/Dev/s0").mkdir(parents=True)
+    soundfile.write(root / "a.wav", tiny_ctc.utterance(0, ["red", "water", "open"])[0], 16_000)
+    files = [{"Filename": "a.wav", "Prompt": {"Transcript": "(red) water open"}}]
+    (root / "s0.json").write_text(json.dumps({"Files": files}))
+    apgrpo("prepare", "sap", tmp_path / "sap", tmp_path / "data", "--no-evidence")
+    apgrpo("evaluate", listener, tmp_path / "data", tmp_path / "out")
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert (metrics["wer"], metrics["sap_wer"]) == (0.5, 0)
+
+
+def test_overlap_with_training_is_in_the_report(apgrpo, listener, tmp_path):
+    folder = tiny.make_folder(tmp_path / "in", 2)
+    (folder / "metadata.csv").write_text("file_name,text,split\nclip00,red,train\nclip01,red,test\n")
+    apgrpo("prepare", "folder", folder, tmp_path / "data", "--no-evidence")
+    apgrpo("evaluate", listener, tmp_path / "data", tmp_path / "out")
+    assert "1 of these clips" in (tmp_path / "out/report.html").read_text()
