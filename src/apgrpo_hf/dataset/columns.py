@@ -32,6 +32,11 @@ def unaligned(words: Iterable[tuple[str, float]]) -> list[HeardWord]:
     ]
 
 
+def as_written(heard: Iterable[HeardWord]) -> list[tuple[str, float]]:
+    """Each word with its recogniser's probability, as it was before aligning."""
+    return [(word["word"], word["asr_confidence"]) for word in heard]
+
+
 def features(evidence: EvidenceSource | None, *, verbatim: bool = False) -> Features:
     columns = {
         "id": Value("string"),

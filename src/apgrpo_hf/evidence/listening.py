@@ -86,11 +86,7 @@ class Listener:
 
         def read(key: str) -> list[tuple[str, float]]:
             """The CTC model need not listen twice: its PPG holds its words."""
-            log_probs = self._speller.emissions(self._journal.result(source.ppg_id, key))[:, :-1]
-            return [
-                (word.text, word.probability)
-                for word in likeliest_words(log_probs, durations[key], self._speller)
-            ]
+            return likeliest_words(self._journal.result(source.ppg_id, key), durations[key], self._speller)
 
         self._fill(
             model.words_id, "Reading words", clips, lambda batches: (map(read, keys) for keys in batches)

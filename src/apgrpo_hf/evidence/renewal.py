@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from apgrpo_hf.dataset.columns import heard_by_each
+from apgrpo_hf.dataset.columns import as_written, heard_by_each
 from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence.alignment import align_words
@@ -38,16 +38,14 @@ class Renewal:
         if self._makes_ppg and isinstance(policy, HearsFrames):
             ppgs = list(map(speller.pack, policy.log_posteriors(clips)))
             words = [
-                likeliest_words(speller.emissions(ppg)[:, :-1], row["duration"], speller)
-                for ppg, row in zip(ppgs, rows, strict=True)
+                likeliest_words(ppg, row["duration"], speller) for ppg, row in zip(ppgs, rows, strict=True)
             ]
         else:
-            ppgs, words = [row["ppg"] for row in rows], policy.words(policy.greedy(clips))
+            ppgs, written = [row["ppg"] for row in rows], policy.words(policy.greedy(clips))
+            words = [[(word.text, word.probability) for word in own] for own in written]
         for row, ppg, own in zip(rows, ppgs, words, strict=True):
             by_each = (
-                [(word.text, word.probability) for word in own]
-                if is_own
-                else [(word["word"], word["asr_confidence"]) for word in heard]
+                own if is_own else as_written(heard)
                 for is_own, heard in zip(self._is_own, heard_by_each(row), strict=True)
             )
             first, *others = (align_words(each, ppg, row["duration"], speller) for each in by_each)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from apgrpo_hf.dataset.columns import heard_by_each
+from apgrpo_hf.dataset.columns import as_written, heard_by_each
 from apgrpo_hf.dataset.manifest import EvidenceSource, Manifest
 from apgrpo_hf.dataset.writing import SHARDS
 from apgrpo_hf.errors import InputError
@@ -49,7 +49,7 @@ def _recover(
                     results = {other.ppg_id: frames.flatten().to_numpy().reshape(len(frames), -1)}
                     for model, heard in zip(other.anchor_models, heard_by_each(row), strict=True):
                         results[model.aligned_id] = heard
-                        results[model.words_id] = [(word["word"], word["asr_confidence"]) for word in heard]
+                        results[model.words_id] = as_written(heard)
                     for maker in makers:
                         if key in missing[maker]:
                             missing[maker].remove(key)

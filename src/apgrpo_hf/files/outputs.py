@@ -126,9 +126,10 @@ class OutputFolder:
 
     def write_editable(self, name: str, text: str) -> None:
         """Write a file that a person may take over by editing it."""
-        path = self.file(name)
+        if not self.may_write(name):
+            raise self._in_the_way(self.path / name)
         self._update(files=self.own() | {name: _digest(text)})
-        write_text(path, text)
+        write_text(self.path / name, text)
 
     def unedited(self) -> set[str]:
         """Those of `write_editable`'s files whose words are still as they were written."""
@@ -142,9 +143,9 @@ class OutputFolder:
     @contextmanager
     def drafts(self) -> Iterator[Path]:
         """For a library that chooses its own file names. They come into the folder once all are whole."""
-        folder = self.file(_DRAFTS)
         self.remove([_DRAFTS])
-        self.file(_DRAFTS).mkdir()
+        folder = self.file(_DRAFTS)
+        folder.mkdir()
         try:
             yield folder
             made = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
@@ -175,8 +176,7 @@ class OutputFolder:
         return [path for path in found if path.name not in _RESERVED]
 
     def _require_folder(self) -> None:
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
-        if not nearest.is_dir():
+        if not (nearest := _nearest_existing(self.path)).is_dir():
             raise InputError(f"{nearest} is a file; the output must be a folder, and not lie below a file.")
 
     def _in_the_way(self, path: Path) -> InputError:
@@ -211,12 +211,15 @@ class OutputFolder:
 
 
 def require_space(folder: Path, size: float) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if (free := shutil.disk_usage(nearest).free) < size:
+    if (free := shutil.disk_usage(_nearest_existing(folder)).free) < size:
         raise InputError(
             f"The disk that holds {folder} is too full: this needs {size / 2**20:.0f} MiB, "
             f"and {free / 2**20:.0f} are free."
         )
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if path.exists())
 
 
 def _keep_private(path: Path) -> None:

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from apgrpo_hf.dataset.trust import trusted_transcript
 from apgrpo_hf.kernels.ctc import ctc_log_likelihood, frames_needed
 from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.metrics.anchors import CONFIDENCE, SIMILARITY, AnchorRule
@@ -92,9 +91,7 @@ class DefaultReward(AnchoredReward):
         return ctc_log_likelihood(emissions, labels, speller.blank) * _LIKELIHOOD_SECONDS / clip.seconds
 
     def _disagreement(self, candidate: Candidate) -> float:
-        heard = (
-            trusted_transcript(candidate.clip.heard[index], self.rule.language) for index in self._teachers
-        )
+        heard = (candidate.clip.transcripts[index] for index in self._teachers)
         if not (transcripts := [transcript for transcript in heard if transcript is not None]):
             return 0.0
         texts = [candidate.text] * len(transcripts)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from apgrpo_hf.dataset.columns import HeardWord
+from apgrpo_hf.dataset.trust import trusted_transcript
 from apgrpo_hf.kernels import soft_dtw
 from apgrpo_hf.metrics.anchors import AnchorRule, agreed_words, gate
 from apgrpo_hf.rewards.sounds import SoundModel
@@ -39,7 +41,7 @@ class ClipEvidence:
         sounds: SoundModel,
     ) -> None:
         """`heard` has each anchor model's words."""
-        self.heard, self.seconds = heard, duration
+        self._heard, self._language, self.seconds = heard, rule.language, duration
         self.anchors = rule.select(agreed_words(heard[0], heard[1:], rule.language))
         self.emissions = sounds.speller.emissions(ppg)
         # Most frames are blank. Left in, they would make a span measure length, not sound.
@@ -48,6 +50,11 @@ class ClipEvidence:
         self.times = sounded.times[frames]
         self.costs = sounds.frame_costs(sounded.log_probs[frames])
         self.steps = sounds.steps(speaker, sounded.step_seconds)
+
+    @cached_property
+    def transcripts(self) -> list[str | None]:
+        """What the sound supports of each anchor model's words."""
+        return [trusted_transcript(words, self._language) for words in self._heard]
 
 
 @dataclass

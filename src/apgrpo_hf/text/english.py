@@ -73,6 +73,7 @@ _ENDINGS = {
 }
 _CONTRACTED = regex.compile(r"(.+?)(n't|'(?:m|re|ve|ll|d|s))")
 _NEVER_POSSESSIVE = ("it", "he", "she", "that", "there", "here", "what", "who", "where", "when", "why", "how")
+_FOREIGN_LETTER = regex.compile(r"(?V1)[\p{L}--[a-zA-Z\p{Lm}]]")
 _NO_VOWEL = regex.compile(r"[b-df-hj-np-tv-xz]{2,5}")
 
 
@@ -103,6 +104,6 @@ def _american() -> dict[str, str]:
 
 def is_foreign(words: Sequence[str]) -> bool:
     """By letters that English lacks. An accent or two, as in a name or "café", is still English."""
-    odd = [word for word in words if regex.search(r"(?V1)[\p{L}--[a-zA-Z\p{Lm}]]", word)]
+    odd = [word for word in words if _FOREIGN_LETTER.search(word)]
     bare = unicodedata.normalize("NFKD", "".join(odd))
-    return bool(regex.search(r"(?V1)[\p{L}--[a-zA-Z\p{Lm}]]", bare)) or len(odd) > max(1, len(words) / 4)
+    return bool(_FOREIGN_LETTER.search(bare)) or len(odd) > max(1, len(words) / 4)

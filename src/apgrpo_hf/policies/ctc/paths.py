@@ -42,8 +42,10 @@ def timed_words(
     ]
 
 
-def likeliest_words(log_probs: np.ndarray, seconds: float, speller: Speller) -> list[Word]:
+def likeliest_words(ppg: np.ndarray, seconds: float, speller: Speller) -> list[tuple[str, float]]:
+    """What a stored PPG's own model heard: each word with its probability."""
+    log_probs = speller.emissions(ppg)[:, :-1]
     labels, timings = collapse(
         log_probs.argmax(axis=1), np.exp(log_probs.max(axis=1)), seconds, speller.blank
     )
-    return timed_words(labels, timings, speller, speller.text)
+    return [(word.text, word.probability) for word in timed_words(labels, timings, speller, speller.text)]
