@@ -26,15 +26,18 @@ CONFIGS = shipped_folder("recipes") / "accelerate_configs"
 JOBS = Path(__file__).with_name("launched_jobs.py")
 
 
-def launch(config, *arguments):
+def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
-        port = listener.getsockname()[1]
+        return listener.getsockname()[1]
+
+
+def launch(config, *arguments):
     options = [
         "--config_file",
         CONFIGS / f"{config}.yaml",
         "--num_processes=2",
-        f"--main_process_port={port}",
+        f"--main_process_port={free_port()}",
     ]
     command = [sys.executable, "-m", "accelerate.commands.launch", *options, *arguments]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
