@@ -70,6 +70,14 @@ def listener(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def biased(tmp_path_factory):
+    """It tells the tones apart, and still says "red" for each."""
+    import tiny_ctc
+
+    return tiny_ctc.make_listener(tmp_path_factory.mktemp("biased"), says_red=0.7)
+
+
+@pytest.fixture(scope="session")
 def tones(tmp_path_factory, listener):
     """30 transcribed clips in that language, with the listener's evidence."""
     import tiny_ctc

@@ -71,28 +71,31 @@ def test_score(apgrpo, prepared, tmp_path, no_weights):
 
 @pytest.mark.parametrize(
     ("clips", "transcribed", "stages", "chosen_by", "tested"),
-    [(14, 0, ["grpo"], "reward", 0), (16, 6, ["grpo"], "wer", 3), (40, 40, ["sft", "grpo"], "wer", 6)],
+    [
+        (14, 0, ["grpo"], "reward", 0),
+        (16, 6, ["grpo", "sft"], "last", 2),
+        (40, 40, ["sft", "grpo"], "wer", 6),
+    ],
 )
-def test_adapt(apgrpo, whisper, models, tmp_path, clips, transcribed, stages, chosen_by, tested):
+def test_adapt_with_another_anchor_model(
+    apgrpo, whisper, spare_whisper, ctc, tmp_path, clips, transcribed, stages, chosen_by, tested
+):
     folder, output = tiny.make_folder(tmp_path / "in", clips, transcribed), tmp_path / "out"
-    command = ["adapt", folder, output, "--model", whisper, *models, "--max-steps", 2]
+    command = ["adapt", folder, output, "--model", whisper, "--max-steps", 2]
+    command += ["--anchor-model", spare_whisper, "--ctc-model", ctc]
     printed = apgrpo(*command)
     run, metrics = (json.loads((output / name).read_text()) for name in ("run.json", "metrics.json"))
-    assert (
-        [stage["method"] for stage in run["stages"]],
-        run["chosen_by"],
-        metrics["clips_with_reference"],
-    ) == (
-        stages,
-        chosen_by,
-        tested,
-    )
+    measured = read_json(output / "stages" / stages[-1].replace("grpo", "apgrpo") / "run.json")
+    assert ([stage["method"] for stage in measured["stages"]], measured["chosen_by"]) == (stages, chosen_by)
+    assert metrics["clips_with_reference"] == tested and (run["helped"] is not None or not tested)
     assert "too few anchors" in printed.err
     assert ("WER is unknown" in printed.out) == (metrics["wer"] is None) == (tested == 0)
     assert "Anchor model" in (output / "report.html").read_text()
 
-    row = read_lines(output / "predictions.jsonl")[0]
-    assert apgrpo("transcribe", output, folder / f"{row['id']}.wav").out.split() == row["prediction"].split()
+    row, model = read_lines(output / "predictions.jsonl")[0], output
+    if metrics.get("before_final_fit"):
+        model = output / "stages" / stages[-1].replace("grpo", "apgrpo")
+    assert apgrpo("transcribe", model, folder / f"{row['id']}.wav").out.split() == row["prediction"].split()
     PeftModel.from_pretrained(WhisperForConditionalGeneration.from_pretrained(whisper), output)
     assert "not empty" in apgrpo(*command, status=2).err
 
@@ -107,7 +110,7 @@ def test_adapt_goes_on_after_a_kill_and_starts_anew_for_new_transcripts(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(adapt, "evaluate", kill)
+        patch.setattr(adapt, "Measurement", kill)
         apgrpo(*command, status=130)
     with monkeypatch.context() as patch:
         patch.setattr(adapt, "train", kill)
@@ -116,7 +119,7 @@ def test_adapt_goes_on_after_a_kill_and_starts_anew_for_new_transcripts(
     tiny.make_folder(folder, 14, transcribed=4)
     printed = apgrpo(*command, "--overwrite")
     assert "Reusing the evidence of 14" in printed.err and "WER went from" in printed.out
-    assert json.loads((output / "run.json").read_text())["chosen_by"] == "wer"
+    assert json.loads((output / "run.json").read_text())["method"] in ("sft", "none")
 
 
 def test_adapt_refuses_too_few_clips_before_any_model_loads(apgrpo, whisper, models, tmp_path, no_weights):
@@ -149,8 +152,10 @@ def test_subtitles_are_short_cues_of_plain_text_within_the_speech():
     assert max(map(len, srt.splitlines())) <= 42
 
 
-@pytest.mark.parametrize(("width", "anchor_model"), [(512, "small"), (768, "large-v3"), (1024, "large-v3")])
-def test_adapt_takes_its_anchors_from_a_larger_model(
+@pytest.mark.parametrize(
+    ("width", "anchor_model"), [(512, "whisper-small"), (768, "large-v3-turbo"), (1024, "/model")]
+)
+def test_a_small_model_takes_its_anchors_from_a_larger_one(
     apgrpo, whisper, tmp_path, monkeypatch, width, anchor_model
 ):
     model = shutil.copytree(whisper, tmp_path / "model")
@@ -162,4 +167,4 @@ def test_adapt_takes_its_anchors_from_a_larger_model(
     monkeypatch.setattr(adapt, "write_dataset", name_the_anchor_model)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     printed = apgrpo("adapt", tmp_path, tmp_path / "out", "--model", model, status=2)
-    assert f"openai/whisper-{anchor_model}." in printed.err
+    assert f"{anchor_model}." in printed.err

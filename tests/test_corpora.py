@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from apgrpo_hf.corpora import CORPORA, sjtu_pd
 from apgrpo_hf.corpora.metadata import read_metadata
 from apgrpo_hf.corpora.records import Problems, Record
-from apgrpo_hf.corpora.splits import split_by_transcripts
+from apgrpo_hf.corpora.splits import split_by_transcripts, split_sparingly
 from apgrpo_hf.errors import InputError
 
 CLEAN = 'file_name,text,speaker,split\na.wav,"Tea, please",007,train\nsub/b.flac,None,Zoë,test\n'
@@ -120,13 +120,29 @@ def test_where_transcripts_go(transcribed, expected):
     assert Counter((record.split, record.text is not None) for record in records) == expected
 
 
+@pytest.mark.parametrize("clips", [12, 60, 200])
+def test_adapts_split_has_no_cliffs(clips):
+    before = Counter()
+    for transcribed in range(clips + 1):
+        records = [
+            Record(str(i), str(i), "s", Path(), "hi" if i < transcribed else None) for i in range(clips)
+        ]
+        split_sparingly(records, 0)
+        typed = Counter(record.split for record in records if record.text)
+        assert all(abs(typed[split] - before[split]) <= 2 for split in typed | before)
+        assert bool(typed["test"]) == bool(transcribed) and typed["train"] >= transcribed // 2
+        sizes, before = Counter(record.split for record in records), typed
+        assert sizes["train"] >= 2 * clips // 3 and sizes["test"] and sizes["validation"] >= 2
+
+
+@pytest.mark.parametrize("split", [split_by_transcripts, split_sparingly])
 @given(st.lists(st.tuples(st.integers(0, 30), st.booleans()), min_size=1, max_size=60), st.integers(0, 9))
-def test_a_take_is_never_in_two_splits(clips, seed):
+def test_a_take_is_never_in_two_splits(split, clips, seed):
     records = [
         Record(str(i), str(take), "s", Path(), "hi" if known else None)
         for i, (take, known) in enumerate(clips)
     ]
-    split_by_transcripts(records, seed)
+    split(records, seed)
     assert len({(record.take, record.split) for record in records}) == len({take for take, _ in clips})
 
 

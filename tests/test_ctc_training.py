@@ -37,12 +37,6 @@ QUICK = {
 }
 
 
-@pytest.fixture(scope="module")
-def biased(tmp_path_factory):
-    """It tells the tones apart, and yet calls nearly all of them "red"."""
-    return tiny_ctc.make_listener(tmp_path_factory.mktemp("biased"), says_red=0.7)
-
-
 def run(recipe, model, dataset, output, *extra, **keys):
     keys |= {"model_name_or_path": model, "dataset_name": dataset, "output_dir": output}
     return train.main(["--config", recipe, *(f"--{key}={value}" for key, value in keys.items()), *extra])
@@ -113,7 +107,7 @@ def test_it_comes_back_from_the_hub(apgrpo, hub, adapted, biased, tmp_path, monk
 
 
 def test_a_large_ctc_model_is_its_own_evidence(apgrpo, listener, tmp_path, monkeypatch):
-    monkeypatch.setattr("apgrpo_hf.planning.adaptation._LARGE_CTC_WIDTH", 32)
+    monkeypatch.setattr("apgrpo_hf.planning.casting._LARGE_WIDTH", 32)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     folder = tiny_ctc.make_folder(tmp_path / "in", transcribed=[])
     assert (

@@ -37,7 +37,7 @@ from apgrpo_hf.training import base, grpo, hooks, placeholders, ppo, rollouts, s
 def test_every_export_has_an_example_that_runs(name, listener, spare_whisper, tones, tmp_path, monkeypatch):
     text = inspect.getdoc(getattr(apgrpo_hf, name))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("apgrpo_hf.planning.adaptation._LARGE_CTC_WIDTH", 32)
+    monkeypatch.setattr("apgrpo_hf.planning.casting._LARGE_WIDTH", 32)
     tiny.make_folder(Path("recordings"), 14)
     shutil.copytree(tones, "data/mine")
     # Folders by the models' Hub ids stand in for them.

@@ -1,6 +1,7 @@
 """The real whisper-tiny and wav2vec2, on a synthetic voice."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -76,8 +77,11 @@ def test_real_evidence_prefers_what_was_said(apgrpo, speech, tmp_path):
 
 def test_the_demo_runs_and_says_that_it_is_synthetic(apgrpo, tmp_path, monkeypatch):
     monkeypatch.setattr("apgrpo_hf.demo.speaker.CLIPS", {"train": 8, "validation": 2, "test": 2})
-    monkeypatch.setitem(demo._RECIPE, "max_steps", 1)
-    monkeypatch.setitem(demo._MODELS, "anchor_model", MODEL)
+    monkeypatch.setattr(
+        demo,
+        "adapt",
+        partial(demo.adapt, model=MODEL, anchor_model=MODEL, ctc_model=LETTER_MODEL, max_steps=1),
+    )
     printed = apgrpo("demo", tmp_path / "demo").out
     assert "synthetic speech" in printed and "WER went from" in printed
     assert json.loads((tmp_path / "demo/metrics.json").read_text())["clips_with_reference"] == 2

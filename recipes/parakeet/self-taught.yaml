@@ -6,6 +6,7 @@ extends: parakeet/apgrpo
 output_dir: runs/parakeet-self-taught
 
 listen_again: true
+least_change: 0.01
 augment: false
 spec_augment: true
 

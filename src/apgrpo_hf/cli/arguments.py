@@ -82,13 +82,18 @@ def build_parser() -> ArgumentParser:
     adapt = add(commands.adapt, "turn a folder of recordings into an adapter and a report")
     adapt.add_argument("folder", metavar="FOLDER", type=Path)
     adapt.add_argument("output", metavar="OUTPUT", type=Path)
-    adapt.add_argument("--model", metavar="M", help=f"the model to adapt: {_MODEL}")
+    adapt.add_argument(
+        "--model",
+        metavar="M",
+        help=f"the model to adapt: {_MODEL} (default: the best download for the speaker)",
+    )
     _add_evidence_options(adapt)
+    adapt.add_argument("--recipe", metavar="R", help="in place of the one for learning without transcripts")
     adapt.add_argument("--max-steps", metavar="N", type=_count, help="steps in each stage of training")
     _add_embed_audio(adapt)
     _add_overwrite(adapt)
 
-    demo = add(commands.demo, "make a synthetic slurred speaker, and adapt whisper-tiny to it")
+    demo = add(commands.demo, "make a synthetic slurred speaker, and adapt to it")
     demo.add_argument("output", metavar="OUTPUT", type=Path)
     _add_overwrite(demo)
 

@@ -18,6 +18,7 @@ def adapt(args: Namespace) -> None:
         ctc_model=args.ctc_model,
         language=args.language or "en",
         seed=args.seed,
+        recipe=args.recipe,
         embed_audio=args.embed_audio,
         overwrite=args.overwrite,
         **({"max_steps": args.max_steps} if args.max_steps else {}),

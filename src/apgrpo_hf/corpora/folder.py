@@ -1,13 +1,15 @@
 """A user's own folder: recordings, with text files beside them or AudioFolder metadata."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from apgrpo_hf.corpora import metadata
 from apgrpo_hf.corpora.files import clip_id, folded, list_files, recordings, transcripts_beside
 from apgrpo_hf.corpora.records import CONTROL, Corpus, Problems, Record, Span
-from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold, split_by_transcripts
+from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold, split_by_transcripts, split_sparingly
 from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.tables import Row
@@ -130,10 +132,23 @@ def _entries_by_recording(
     return dict(entries)
 
 
-def _seen_speakers(records: list[Record], fold: str | None, seed: int) -> None:
+def gives_splits(folder: Path) -> bool:
+    return any(record.split for record in read(folder.resolve(), Problems()))
+
+
+def _unless_given(
+    split: Callable[[list[Record], int], None], records: list[Record], fold: str | None, seed: int
+) -> None:
     refuse_fold(fold)
     if not any(record.split for record in records):
-        split_by_transcripts(records, seed)
+        split(records, seed)
 
 
-CORPUS = Corpus(read, {"seen-speakers": _seen_speakers, "held-out-speakers": held_out_speakers})
+CORPUS = Corpus(
+    read,
+    {
+        "seen-speakers": partial(_unless_given, split_by_transcripts),
+        "few-held-out": partial(_unless_given, split_sparingly),
+        "held-out-speakers": held_out_speakers,
+    },
+)

@@ -1,6 +1,7 @@
 """Split protocols that more than one corpus uses."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,9 @@ MANY_TRANSCRIPTS = 40
 MIN_TRAINING_CLIPS = 8
 MIN_VALIDATION_TRANSCRIPTS = 2
 HELD_OUT_SHARE = 0.15
+_ENOUGH_TO_TEST = 10
+# Clips without a transcript show only what changed, and whether a model collapsed.
+_ENOUGH_TO_WATCH = 6
 _FOLDS = ("1", "2", "3", "4", "5")
 
 
@@ -42,11 +46,8 @@ def as_shipped(records: list[Record], fold: str | None, seed: int) -> None:
 
 def split_by_transcripts(records: list[Record], seed: int) -> None:
     """Seeded, by take. Scarce transcripts are spent on measuring, since training can do without them."""
-    takes = shuffled((record.take for record in records), seed)
-    with_text = {record.take for record in records if record.text is not None}
-    transcribed = [take for take in takes if take in with_text]
-    others = [take for take in takes if take not in with_text]
-    size = held_out_count(len(takes))
+    transcribed, others = _takes_by_text(records, seed)
+    size = held_out_count(len(transcribed) + len(others))
 
     if not transcribed:
         test, validation = others[:size], others[size : 2 * size]
@@ -57,7 +58,30 @@ def split_by_transcripts(records: list[Record], seed: int) -> None:
     else:
         size = held_out_count(len(transcribed))
         test, validation = transcribed[:size], transcribed[size : 2 * size]
+    _hold_out(records, test, validation, seed)
 
+
+def split_sparingly(records: list[Record], seed: int) -> None:
+    """Seeded, by take. As few as will measure are held out, and each transcript more adds to some split."""
+    transcribed, others = _takes_by_text(records, seed)
+    size, count = held_out_count(len(transcribed) + len(others)), len(transcribed)
+    tested = min(size, max(round(HELD_OUT_SHARE * count), min(math.ceil(count / 3), _ENOUGH_TO_TEST)))
+    test = transcribed[:tested] or others[: min(size, _ENOUGH_TO_WATCH)]
+    choosing = max(0, (count - MANY_TRANSCRIPTS) // 10)
+    order = [*transcribed[tested : tested + choosing], *others, *transcribed[tested + choosing :]]
+    left = [take for take in order if take not in test]
+    _hold_out(records, test, left[: max(choosing, min(size, _ENOUGH_TO_WATCH))], seed)
+
+
+def _takes_by_text(records: list[Record], seed: int) -> tuple[list[str], list[str]]:
+    """Those with a transcript, and the others, each in a seeded order."""
+    takes = shuffled((record.take for record in records), seed)
+    with_text = {record.take for record in records if record.text is not None}
+    return [take for take in takes if take in with_text], [take for take in takes if take not in with_text]
+
+
+def _hold_out(records: list[Record], test: list[str], validation: list[str], seed: int) -> None:
+    with_text = {record.take for record in records if record.text is not None}
     held_out = dict.fromkeys(test, "test") | dict.fromkeys(validation, "validation")
     if any(record.recording for record in records):
         held_out = _in_whole_recordings(records, held_out, with_text, seed) or held_out

@@ -14,7 +14,7 @@ from apgrpo_hf.evaluation.comparison import (
     TYPICAL,
     Comparison,
     Row,
-    anchor_keys,
+    rival_keys,
 )
 from apgrpo_hf.evaluation.report import METRICS, PREDICTIONS
 from apgrpo_hf.files.reading import read_json_lines, read_text
@@ -68,7 +68,7 @@ class _Fold:
         self.folder, self.metrics = folder, read_metrics(folder)
         self.rows: list[Row] = [row for _, row in read_json_lines(folder / PREDICTIONS)]
         others = {
-            key: self.metrics[key] for key in (BASELINE, *anchor_keys(self.metrics)) if key in self.metrics
+            key: self.metrics[key] for key in (BASELINE, *rival_keys(self.metrics)) if key in self.metrics
         }
         self.systems = {MODEL: self.metrics} | others
         self.setting = [

@@ -38,6 +38,19 @@ def anchor_keys(metrics: dict[str, Any]) -> list[str]:
     return list(takewhile(metrics.__contains__, map(anchor_key, count())))
 
 
+def download_key(index: int) -> str:
+    return f"other_download_{index + 1}" if index else "other_download"
+
+
+def download_keys(metrics: dict[str, Any]) -> list[str]:
+    return list(takewhile(metrics.__contains__, map(download_key, count())))
+
+
+def rival_keys(metrics: dict[str, Any]) -> list[str]:
+    """Of the models that stand beside the baseline."""
+    return [*download_keys(metrics), *anchor_keys(metrics)]
+
+
 def population(row: Row) -> str:
     """Clips are pooled only with others of their population."""
     if TYPICAL in row:
@@ -94,6 +107,22 @@ class Comparison:
         return count_ras(
             references, texts, self.data["language"], self.data["alpha"], normaliser=self.data["normaliser"]
         )
+
+    def better_download(self) -> str | None:
+        """The key of an untrained model that errs less than the model on the headline's transcripts.
+
+        The baseline was chosen over the other downloads on more clips, so they must win beyond chance.
+        """
+        rows = [row for row in next(iter(self.populations().values())) if row["reference"]]
+        if not rows:
+            return None
+        own, totals = self.errors(rows, MODEL), {}
+        for key in (BASELINE, *download_keys(self.systems)):
+            errors = self.errors(rows, key).capped_errors
+            interval = paired_interval(own.capped_errors, errors, own.words, *self._groups(rows))
+            if errors.sum() < own.capped_errors.sum() and (key == BASELINE or (interval and interval[1] < 0)):
+                totals[key] = errors.sum()
+        return min(totals, key=totals.__getitem__, default=None)
 
     def changed(self, rows: Sequence[Row]) -> list[Row]:
         return [row for row in rows if self.words(row[BASELINE]) != self.words(row[MODEL])]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from apgrpo_hf.evaluation.comparison import anchor_keys
+from apgrpo_hf.evaluation.comparison import anchor_keys, download_keys
 
 _NAMES = {"wer": "WER", "capped_wer": "Capped WER"}
 
@@ -71,7 +71,14 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
     if metrics["gaps"] or metrics.get("baseline", {}).get("gaps"):
         figure = _score(metrics, "ras")
         lines.append(f"The model left {metrics['gaps']} gaps, which WER counts as errors. RAS {figure}.")
+    if metrics.get("before_final_fit"):
+        lines.append("After it was measured, the model also learnt these clips' transcripts, in a final fit.")
+    for other in (metrics[key] for key in download_keys(metrics)):
+        wer, capped = other["wer"], other["capped_wer"]
+        lines.append(f"Untrained, {other['model']} has a WER of {wer:.3f}, or {capped:.3f} capped.")
     for anchor in (metrics[key] for key in anchor_keys(metrics)):
+        if anchor["model"] == metrics.get("baseline", {}).get("model"):
+            continue
         line = f"The anchor model, {anchor['model']}, has a WER of {anchor['wer']:.3f}."
         if anchor["wer"] < metrics["wer"]:
             line += " It beats this model: if you can afford to run it, use it or adapt it instead."

@@ -10,7 +10,15 @@ from datasets import Dataset
 from apgrpo_hf.dataset.columns import anchor_transcript, heard_by_each
 from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.evaluation.comparison import BASELINE, MODEL, TYPICAL, Comparison, Row, anchor_key
+from apgrpo_hf.evaluation.comparison import (
+    BASELINE,
+    MODEL,
+    TYPICAL,
+    Comparison,
+    Row,
+    anchor_key,
+    download_key,
+)
 from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.inference.batches import Transcribe, transcribe_clips
 from apgrpo_hf.inference.predicting import Prediction
@@ -39,6 +47,8 @@ _CARRIED = (
 class EvaluateOptions:
     split: str = "test"
     baseline: str | None = None
+    downloads: Sequence[str] = ()
+    """More models to set beside the baseline."""
     typical: Path | None = None
     """A dataset of typical speech, whose split of the same name is scored apart."""
     judge: str | None = None
@@ -70,6 +80,8 @@ class Measurement:
         self._jobs = {MODEL: Transcribe(model, self._language, options.snr, options.rerank, ctc_model)}
         if options.baseline:
             self._jobs[BASELINE] = Transcribe(options.baseline, self._language, options.snr)
+        for index, name in enumerate(options.downloads):
+            self._jobs[download_key(index)] = Transcribe(name, self._language, options.snr)
         for job in self._jobs.values():
             _ = job.recogniser
         self._judge = Judge(options.judge, self._language, best_device()) if options.judge else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from apgrpo_hf.evaluation import figures
-from apgrpo_hf.evaluation.comparison import Comparison, anchor_keys
+from apgrpo_hf.evaluation.comparison import Comparison, rival_keys
 from apgrpo_hf.evaluation.findings import findings
 from apgrpo_hf.files.outputs import Contents, OutputFolder
 from apgrpo_hf.files.reading import holds
@@ -29,13 +29,16 @@ def write_results(
 ) -> list[str]:
     """Returns `notes`, then the findings. Giving the `flac_of` a clip's id embeds audio."""
     metrics = comparison.metrics()
+    # A model that was its own anchor model has a row already.
+    start = metrics.get("baseline", {}).get("model")
+    rivals = [key for key in rival_keys(metrics) if metrics[key]["model"] != start]
     summary = [*notes, *findings(metrics)]
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     page = pages.get_template("report.html.jinja").render(
         metrics=metrics,
         summary=summary,
-        anchor_keys=anchor_keys(metrics),
-        anchor_models=[(key.replace("_", " ").capitalize(), metrics[key]) for key in anchor_keys(metrics)],
+        rival_keys=rivals,
+        rivals=[(key.replace("_", " ").capitalize(), metrics[key]) for key in rivals],
         error_kinds=ERROR_KINDS,
         charts=figures.charts(stages),
         clip_lists=figures.chosen_clips(comparison),

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from transformers import AutoFeatureExtractor, AutoModelForCTC
+from transformers import AutoModelForCTC
 
 from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.ctc.frames import frame_logits
 from apgrpo_hf.policies.loading import load_weights
+from apgrpo_hf.policies.tempo import own_extractor
 
 
 class PosteriorModel:
     def __init__(self, source: EvidenceSource, device: torch.device) -> None:
         checkpoint = Checkpoint(source.ctc_model)
         self._columns, self._speller = source.columns, source.speller()
-        self._extractor = checkpoint.base.load(AutoFeatureExtractor)
+        self._extractor = own_extractor(checkpoint)
         self._model = load_weights(AutoModelForCTC, checkpoint, torch.float32).to(device).eval()
 
     @torch.no_grad()

@@ -1,14 +1,16 @@
 """Lets a model in training make anew the evidence that it made before training."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from apgrpo_hf.dataset.columns import as_written, heard_by_each
+from apgrpo_hf.dataset.columns import anchor_transcript, as_written, heard_by_each
 from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence.alignment import align_words
+from apgrpo_hf.metrics import normalise
 from apgrpo_hf.policies.abilities import HearsFrames
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.ctc.paths import likeliest_words
@@ -29,6 +31,11 @@ class Renewal:
                 f"`listen_again` needs a dataset that {model.name} made evidence for, and this one's is from "
                 f"{source.anchor_model} and {source.ctc_model}. Prepare it with that --anchor-model."
             )
+
+    def own_text(self, row: Mapping[str, Any]) -> str:
+        """What the model wrote, in plain words. Empty if it is no anchor model."""
+        own = compress(heard_by_each(row), self._is_own)
+        return normalise(anchor_transcript(next(own, [])), self._speller.language)
 
     def columns(
         self, policy: Policy, rows: Sequence[Mapping[str, Any]], clips: Sequence[np.ndarray]

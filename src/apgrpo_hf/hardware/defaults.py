@@ -2,23 +2,33 @@
 
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 BATCH_SIZE = 8
-BEST_ANCHOR_MODEL = "openai/whisper-large-v3"
+PARAKEET = "nvidia/parakeet-ctc-0.6b"
+_SMALL, _TURBO, _LARGE = "openai/whisper-small", "openai/whisper-large-v3-turbo", "openai/whisper-large-v3"
+# A machine that is sold with 8 GB reports a little less.
+_LEAST_MEMORY_FOR_LARGE_MODELS = 7 * 2**30
 
 
 @dataclass(frozen=True)
 class Defaults:
-    model: str
+    whisper: str
+    """The best that the machine can train."""
     anchor_model: str
     max_steps: int
-    """The most that `adapt` spends on a stage of training."""
+    """The most that `adapt` spends on learning from evidence that stays as it is."""
+
+    def downloads(self, language: str) -> list[str]:
+        """What `adapt` tries. The first wins a close call: it is the better on mild speech."""
+        return [self.whisper, *([PARAKEET] if language == "en" and self.whisper != _SMALL else [])]
 
 
 def defaults() -> Defaults:
     if not torch.cuda.is_available():
-        return Defaults("openai/whisper-tiny", "openai/whisper-small", 200)
+        has_room = psutil.virtual_memory().total >= _LEAST_MEMORY_FOR_LARGE_MODELS
+        return Defaults(_TURBO if has_room else _SMALL, _SMALL, 200)
     if torch.cuda.get_device_properties(0).total_memory >= 22 * 2**30:
-        return Defaults("openai/whisper-small", BEST_ANCHOR_MODEL, 2000)
-    return Defaults("openai/whisper-base", "openai/whisper-small", 1000)
+        return Defaults(_LARGE, _LARGE, 2000)
+    return Defaults(_TURBO, _SMALL, 1000)

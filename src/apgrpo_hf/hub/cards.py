@@ -10,10 +10,11 @@ from transformers.utils import cached_file
 
 from apgrpo_hf.dataset.manifest import Manifest
 from apgrpo_hf.files.outputs import OutputFolder
+from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.shipped import shipped_folder
 from apgrpo_hf.files.writing import write_text
 from apgrpo_hf.models.checkpoint import LOCAL_MODEL, Checkpoint
-from apgrpo_hf.models.run import CARD, Run, Stage, model_files
+from apgrpo_hf.models.run import CARD, FEATURES, Run, Stage, model_files
 from apgrpo_hf.text.markdown import as_text
 from apgrpo_hf.text.placeholder import PLACEHOLDER
 
@@ -62,6 +63,7 @@ def model_card(
         licence=licence,
         is_whisper=kind == "whisper",
         is_ctc=kind in MODEL_FOR_CTC_MAPPING_NAMES,
+        tempo=read_json(folder / FEATURES).get("tempo", 1) if (folder / FEATURES).is_file() else 1,
         revision=model.base.revision,
         adapter=repo_id or "path/to/this/folder",
         language=run.language,

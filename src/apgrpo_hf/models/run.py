@@ -25,9 +25,9 @@ FORMAT_VERSION = 1
 SUMMARY, SEEN_TAKES, SETTINGS, CARD = "run.json", "seen_takes.json", "settings.json", "README.md"
 TRAINER_STATE, CHECKPOINT_STATE = "trainer_state.json", "speech_trainer_state.json"
 CHOOSER_NAMES = {"reward": "reward", "wer": "WER", "ras": "RAS"}
-_FEATURES = "preprocessor_config.json"
+FEATURES = "preprocessor_config.json"
 PROCESSOR_FILES = (
-    *(_FEATURES, "processor_config.json", "video_preprocessor_config.json"),
+    *(FEATURES, "processor_config.json", "video_preprocessor_config.json"),
     *("chat_template.json", "chat_template.jinja", "normalizer.json"),
 )
 _VOCABULARY_FILES = (
@@ -37,7 +37,12 @@ _VOCABULARY_FILES = (
 _ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS)
 _WHOLE_MODEL_FILES = (MODEL_CONFIG, "generation_config.json", MODEL_WEIGHTS, *PROCESSOR_FILES)
 _RECORDS = (SUMMARY, SEEN_TAKES, SETTINGS, TRAINER_STATE)
-_TITLES = {"self-training": "Self-training", "placeholders": "Placeholder supervision", "grpo": "AP-GRPO"}
+_TITLES = {
+    "none": "No training",
+    "self-training": "Self-training",
+    "placeholders": "Placeholder supervision",
+    "grpo": "AP-GRPO",
+}
 _OUTCOME = ("method", "chosen_by", "best_step", "helped", "verdict")
 
 
@@ -58,6 +63,8 @@ class Stage:
     @property
     def title(self) -> str:
         """GRPO is AP-GRPO unless all its rewards are of the kind that needs transcripts."""
+        if self.data.get("final_fit"):
+            return "Final fit"
         if self.settings.get("supervised"):
             return f"{self.method.upper()} on {self.settings['rewards']}"
         return _TITLES.get(self.method, self.method.upper())
@@ -141,7 +148,7 @@ def model_files(folder: Path) -> list[Path]:
     names: tuple[str, ...] = ()
     if (folder / ADAPTER_CONFIG).is_file():
         has_own_tokens = read_json(folder / ADAPTER_CONFIG).get("trainable_token_indices")
-        names = (*_ADAPTER_FILES, _FEATURES, *(_VOCABULARY_FILES if has_own_tokens else ()))
+        names = (*_ADAPTER_FILES, FEATURES, *(_VOCABULARY_FILES if has_own_tokens else ()))
     elif (folder / MODEL_WEIGHTS).is_file():
         names = (*_WHOLE_MODEL_FILES, *_VOCABULARY_FILES)
     return [folder / name for name in names if (folder / name).is_file()]
@@ -186,7 +193,7 @@ def require_apart(output: Path, model: Checkpoint) -> None:
 def _version_1_files(folder: Path) -> Iterator[str]:
     if (folder / SEEN_TAKES).is_file() or holds(folder / SETTINGS, '"launch"'):
         names = {path.name for path in model_files(folder)}
-        yield from (*_RECORDS, ".draft", *(names - {_FEATURES} if ADAPTER_CONFIG in names else names))
+        yield from (*_RECORDS, ".draft", *(names - {FEATURES} if ADAPTER_CONFIG in names else names))
         yield from (path.parent.name for path in folder.glob(f"checkpoint-*/{CHECKPOINT_STATE}"))
         if holds(folder / CARD, "- apgrpo-hf"):
             yield CARD

@@ -1,102 +1,165 @@
-"""What `adapt` decides: the evidence models, the stages of training, and each stage's recipe."""
+"""What `adapt` trains: the stages, and each stage's recipe."""
 
 import math
-from dataclasses import dataclass
-from itertools import starmap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, MIN_VALIDATION_TRANSCRIPTS
-from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
-from apgrpo_hf.hardware.defaults import BEST_ANCHOR_MODEL, defaults
+from apgrpo_hf.corpora.records import Record
+from apgrpo_hf.corpora.splits import MIN_VALIDATION_TRANSCRIPTS
+from apgrpo_hf.hardware.defaults import defaults
 from apgrpo_hf.hardware.devices import has_fast_bfloat16_cpu
 from apgrpo_hf.planning.arguments import Recipe
+from apgrpo_hf.planning.audition import Audition
 from apgrpo_hf.planning.recipe import load_recipe, read_recipe
-from apgrpo_hf.planning.training_data import training_splits
-from apgrpo_hf.policies.ctc.policy import CTCPolicy
+from apgrpo_hf.planning.training_data import final_fit_size
+from apgrpo_hf.policies.abilities import HearsFrames
 from apgrpo_hf.policies.loading import PolicySource
 
-_MIN_STEPS, _VALIDATIONS = 30, 6
-_WHISPER_SMALL_WIDTH, _LARGE_CTC_WIDTH = 768, 1024
+_MIN_STEPS, _MOST_STEPS_ON_FEW_TRANSCRIPTS, _VALIDATIONS = 30, 60, 6
+# On fewer, WER would choose among a self-taught model's checkpoints by chance, and the last is a better bet.
+_ENOUGH_TO_CHOOSE = 20
+# What a clip costs in a training step, in times that it could have been transcribed.
+_STEP_COST = 2.5
+_FOLDERS = {"grpo": "apgrpo"}
 _DESCRIPTIONS = {
     "sft": "SFT on {} transcribed clips",
-    "apgrpo": "AP-GRPO on {} clips without their transcripts",
+    "grpo": "AP-GRPO on {} clips without their transcripts",
+    "self-training": "self-training on {} clips",
 }
 
 
-def evidence_models(source: PolicySource) -> tuple[str, str | None]:
-    """The anchor model, and the CTC model if not the usual one.
+@dataclass(frozen=True)
+class StagePlan:
+    recipe: str
+    clips: int
+    chosen_by: str
+    overrides: dict[str, Any]
+    most_steps: float = math.inf
+    is_final_fit: bool = False
 
-    The policy learns what its anchor model hears better, so that is a larger model where there is one.
-    """
-    config, name = source.checkpoint.base.config, source.checkpoint.name
-    if not issubclass(source.family, CTCPolicy):
-        is_small = config["model_type"] == "whisper" and config["d_model"] < _WHISPER_SMALL_WIDTH
-        return defaults().anchor_model if is_small else BEST_ANCHOR_MODEL, None
-    # A better model would take a CPU hours. This one can learn from its own hearing of the undistorted clips.
-    is_large = (config.get("encoder_config") or config.get("audio_config") or config)[
-        "hidden_size"
-    ] >= _LARGE_CTC_WIDTH
-    return name if is_large and not torch.cuda.is_available() else defaults().anchor_model, name
+    @property
+    def values(self) -> dict[str, Any]:
+        return read_recipe(self.recipe) | self.overrides
+
+    @property
+    def method(self) -> str:
+        return self.values.get("method", "grpo")
+
+    @property
+    def folder(self) -> str:
+        return "final-fit" if self.is_final_fit else _FOLDERS.get(self.method, self.method)
+
+    @property
+    def clips_a_step(self) -> int:
+        return self.values["per_device_train_batch_size"] * self.values.get("gradient_accumulation_steps", 1)
+
+    @property
+    def steps(self) -> int:
+        wanted = self.values["num_train_epochs"] * math.ceil(self.clips / self.clips_a_step)
+        least = 1 if self.is_final_fit else _MIN_STEPS
+        return self.values.get("max_steps") or math.ceil(min(max(wanted, least), self.most_steps))
+
+    @property
+    def cost(self) -> float:
+        """In clips that could have been transcribed meanwhile."""
+        return self.steps * self.clips_a_step * (_STEP_COST + bool(self.values.get("listen_again")))
+
+    def describe(self) -> str:
+        return _DESCRIPTIONS.get(self.method, "training on {} clips").format(self.clips)
 
 
 @dataclass(frozen=True)
 class Adaptation:
-    dataset: Path
-    recipes: str
-    """The folder of the shipped recipes that suit the model."""
-    clips: dict[str, int]
-    """The stages in order, with the clips that each trains on."""
-    chosen_by: str
+    start: Audition
+    stages: list[StagePlan]
+    """Those before the model is measured."""
+    final_fit: StagePlan | None
     seed: int
-    is_own_teacher: bool
-    """Whether the model made all the evidence, and so may make it again as it learns."""
 
     @classmethod
-    def of(cls, source: PolicySource, dataset: PreparedDataset, seed: int) -> "Adaptation":
-        clips, validation = training_splits(dataset, seed)
-        evidence, lineage = dataset.evidence(), source.lineage
-        makers = [(each.name, each.revision) for each in evidence.anchor_models]
-        is_own_teacher = all(
-            starmap(lineage.includes, [*makers, (evidence.ctc_model, evidence.ctc_revision)])
+    def of(
+        cls,
+        start: Audition,
+        source: PolicySource,
+        evidence_models: tuple[Sequence[str], str | None],
+        records: Sequence[Record],
+        *,
+        recipe: str | None,
+        overrides: dict[str, Any],
+        may_fit_held_out: bool,
+        seed: int,
+    ) -> "Adaptation":
+        """`evidence_models` are the anchor models and the CTC model. `recipe` replaces the main stage's."""
+        training = [record for record in records if record.split == "train"]
+        learnt, choosing, tested = (
+            sum(bool(record.text) for record in records if record.split == split)
+            for split in ("train", "validation", "test")
         )
-        stages, chosen_by = {"apgrpo": len(clips)}, "wer"
-        if len(transcribed_rows(validation)) < MIN_VALIDATION_TRANSCRIPTS:
-            chosen_by = "last" if is_own_teacher else "reward"
-        elif (transcribed := len(transcribed_rows(clips))) >= MIN_TRAINING_CLIPS:
-            stages = {"sft": transcribed} | stages
-        return cls(dataset.folder, source.family.adapt_recipes, stages, chosen_by, seed, is_own_teacher)
+        is_ctc = issubclass(source.family, HearsFrames)
+        makers = {*evidence_models[0], *([evidence_models[1]] if is_ctc else [])}
+        can_teach_itself = is_ctc or source.checkpoint.base.config["model_type"] == "whisper"
+        if can_teach_itself and makers == {start.model}:
+            folder = "parakeet" if is_ctc else "whisper-turbo"
+            main = recipe or f"{folder}/{'self-taught' if is_ctc and not learnt else 'self-labelled'}"
+            by = "wer" if choosing >= _ENOUGH_TO_CHOOSE else "last"
+            sft = StagePlan(
+                f"{folder}/few-transcripts", learnt, by, overrides, _MOST_STEPS_ON_FEW_TRANSCRIPTS
+            )
+            # The first labels are far better after a few transcripts. With many, labels hardly matter.
+            stages = [sft] if 0 < learnt < len(training) / 2 else []
+            stages.append(StagePlan(main, len(training), by, overrides))
+        else:
+            folder, most = "parakeet" if is_ctc else "whisper-tiny", defaults().max_steps
+            can_choose = choosing >= MIN_VALIDATION_TRANSCRIPTS
+            sft = StagePlan(f"{folder}/sft", learnt, "wer" if can_choose else "last", overrides, most)
+            taught = StagePlan(recipe or f"{folder}/apgrpo", len(training), "wer", overrides, most)
+            if not can_choose:
+                taught = replace(taught, chosen_by=taught.values["metric_for_best_model"])
+            # Unless WER watches over it, a teacher could undo what the transcripts taught, so they come last.
+            stages = ([sft, taught] if can_choose else [taught, sft]) if learnt else [taught]
+        final_fit = None
+        if may_fit_held_out and choosing + tested:
+            clips = final_fit_size(learnt, choosing + tested)
+            final_fit = replace(sft, clips=clips, chosen_by="last", is_final_fit=True)
+        return cls(start, stages, final_fit, seed)
 
     def describe(self) -> str:
-        stages = ", then ".join(_DESCRIPTIONS[stage].format(clips) for stage, clips in self.clips.items())
-        if self.chosen_by == "last":
+        stages, chosen_by = (
+            ", then ".join(stage.describe() for stage in self.stages),
+            self.stages[-1].chosen_by,
+        )
+        if chosen_by == "last":
             return f"Training: {stages}; the last checkpoint is kept, unless it loops or shrinks."
-        return f"Training: {stages}; checkpoint chosen by validation {self.chosen_by.replace('wer', 'WER')}."
+        return f"Training: {stages}; checkpoint chosen by validation {chosen_by.replace('wer', 'WER')}."
 
-    def recipe(self, stage: str, start: str, output: Path, overrides: dict[str, Any]) -> Recipe:
-        is_self_taught = stage == "apgrpo" and self.is_own_teacher
-        name = f"{self.recipes}/{'self-taught' if is_self_taught else stage}"
-        values = read_recipe(name) | overrides
-        clips_a_step = values["per_device_train_batch_size"] * values.get("gradient_accumulation_steps", 1)
-        wanted = values["num_train_epochs"] * math.ceil(self.clips[stage] / clips_a_step)
-        # Its labels improve only once an epoch.
-        most = defaults().max_steps * (2 if is_self_taught else 1)
-        steps = values.get("max_steps") or min(max(wanted, _MIN_STEPS), most)
-        interval = math.ceil(steps / _VALIDATIONS)
-        own = {
+    def minutes(self, clips: int, seconds: float) -> int:
+        """For so many clips of that length in all: their evidence, the training and the comparison."""
+        stages = [*self.stages, *([self.final_fit] if self.final_fit else [])]
+        hearings = 2.5 * clips + sum(stage.cost for stage in stages)
+        return math.ceil(hearings * seconds / clips * self.start.pace / 60)
+
+    def recipe(self, stage: StagePlan, start: str, dataset: Path, output: Path) -> Recipe:
+        interval = math.ceil(stage.steps / (1 if stage.is_final_fit else _VALIDATIONS))
+        own: dict[str, Any] = {
             "model_name_or_path": start,
-            "dataset_name": str(self.dataset),
+            "dataset_name": str(dataset),
             "output_dir": str(output),
             "overwrite_output_dir": True,
             "seed": self.seed,
-            "metric_for_best_model": self.chosen_by,
-            "max_steps": steps,
+            "metric_for_best_model": stage.chosen_by,
+            "max_steps": stage.steps,
             "eval_strategy": "steps",
             "eval_steps": interval,
             "save_strategy": "steps",
             "save_steps": interval,
         }
-        precision = {"dtype": "bfloat16", "bf16": True} if has_fast_bfloat16_cpu() else {}
-        return load_recipe(name, own | precision | overrides)
+        own |= {"tempo": self.start.tempo} if self.start.tempo else {}
+        own |= {"dtype": "bfloat16", "bf16": True} if has_fast_bfloat16_cpu() else {}
+        own |= stage.overrides
+        if stage.is_final_fit:
+            # Nothing measures what it does, so it treads lightly.
+            rate = float(stage.values["learning_rate"]) / 2
+            own |= {"final_fit": True, "metric_for_best_model": "last", "learning_rate": rate}
+        return load_recipe(stage.recipe, own)

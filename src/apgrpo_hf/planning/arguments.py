@@ -13,7 +13,7 @@ from apgrpo_hf.dataset.manifest import Manifest
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.models.checkpoint import Checkpoint
-from apgrpo_hf.planning.training_data import mixed
+from apgrpo_hf.planning.training_data import final_fit_clips, mixed
 from apgrpo_hf.policies.loading import ModelFacts
 from apgrpo_hf.policies.text_lm.codebook import Codebook
 from apgrpo_hf.rewards.context import RewardContext
@@ -132,6 +132,9 @@ class EvidenceRunArguments(RunArguments):
 
 @dataclass
 class SFTRunArguments(RunArguments):
+    final_fit: bool = field(
+        default=False, metadata={"help": "Learn the transcripts that were held out. No test is then left."}
+    )
     extra_datasets: list[str] = field(default_factory=list, metadata={"help": "More to train on."})
     dataset_weights: list[float] | None = field(
         default=None, metadata={"help": "How often each is drawn from, dataset_name first; by size if unset."}
@@ -146,7 +149,11 @@ class SFTRunArguments(RunArguments):
         super().__post_init__()
 
     def trainer_inputs(self, situation: Situation) -> dict[str, Any]:
-        clips, others = select_transcribed(situation.clips), self.extra_datasets
+        if self.final_fit:
+            clips = final_fit_clips(situation.dataset, situation.clips, situation.args.seed)
+        else:
+            clips = select_transcribed(situation.clips)
+        others = self.extra_datasets
         return {
             "train_dataset": mixed(
                 situation.dataset, clips, situation.validation, others, self.dataset_weights
@@ -155,6 +162,8 @@ class SFTRunArguments(RunArguments):
 
     def describe_data(self, manifest: Manifest) -> dict[str, Any]:
         description = super().describe_data(manifest)
+        if self.final_fit:
+            description["final_fit"] = True
         if self.extra_datasets:
             description["mixed_with"] = ", ".join(each.corpus for each in self._extra_manifests())
             description["weights"] = (

@@ -4,10 +4,12 @@ from datasets import Dataset, concatenate_datasets, interleave_datasets
 
 from apgrpo_hf.corpora.records import PSEUDO_SENTENCE
 from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS
-from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.dataset.reading import PreparedDataset, transcribed_rows
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.training.inputs import hold_out
 from apgrpo_hf.training.sft import select_transcribed, with_sft_columns
+
+_LEAST_REPEATED = 16
 
 
 def training_splits(dataset: PreparedDataset, seed: int, wanted: str = "natural") -> tuple[Dataset, Dataset]:
@@ -26,6 +28,20 @@ def training_splits(dataset: PreparedDataset, seed: int, wanted: str = "natural"
             f"{dataset.folder} has too few clips to train on: {len(clips)} of {MIN_TRAINING_CLIPS}."
         )
     return clips, validation
+
+
+def final_fit_size(learnt: int, held_out: int) -> int:
+    return held_out + min(learnt, max(held_out, _LEAST_REPEATED))
+
+
+def final_fit_clips(dataset: PreparedDataset, clips: Dataset, seed: int) -> Dataset:
+    """The held-out transcripts, with some that were learnt before, so that those are not forgotten."""
+    held_out = [_of_kind(dataset, name, "natural") for name in dataset.splits if name != "train"]
+    new = [with_sft_columns(part.select(transcribed_rows(part))) for part in held_out]
+    if not (count := sum(map(len, new))):
+        raise InputError(f"final_fit needs held-out transcripts, and {dataset.folder} has none.")
+    old = with_sft_columns(clips.select(transcribed_rows(clips))).shuffle(seed, keep_in_memory=True)
+    return concatenate_datasets([*new, old.take(final_fit_size(len(old), count) - count)])
 
 
 def mixed(

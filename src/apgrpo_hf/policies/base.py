@@ -12,7 +12,10 @@ from transformers import AutoProcessor
 
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.completions import Completions, Scores, Word
+from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.weights.trainable import Trainable
+
+_CPU_PADDING_STRIDE = 16
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,8 @@ class Usage:
     """A family that pads clips to a window lets one frame stand for this many frames of padding."""
     input_dropout: float = 0.0
     """On the audio's encoding, when `forward` runs in training mode."""
-    distortion_seed: int | None = None
-    """If set, a family that takes `spec_augment` distorts its features, in the same way for the same clip."""
+    distortion: Distortion | None = None
+    """What a family that takes `spec_augment` does to its features."""
     in_lockstep: bool = False
     """Under ZeRO-3, `forward` must call the same modules equally often on every process."""
 
@@ -42,10 +45,10 @@ class Policy(Trainable, ABC):
     model_class: ClassVar[Any]
     usual_dtype: ClassVar[torch.dtype | str] = "auto"
     takes_codebook: ClassVar[bool] = False
-    refused_keys: ClassVar[dict[str, str]] = {"spec_augment": "only a CTC model's features are distorted"}
+    refused_keys: ClassVar[dict[str, str]] = {
+        "spec_augment": "only Whisper's and CTC models' features are distorted"
+    }
     """Settings that the family cannot honour, each with the reason."""
-    adapt_recipes: ClassVar[str] = "whisper-tiny"
-    """The folder of the recipes that `adapt` runs on it."""
 
     def __init__(self, model: Any, processor: Any, language: str) -> None:
         super().__init__(model, processor)
@@ -93,6 +96,22 @@ class Policy(Trainable, ABC):
     @classmethod
     def load_processor(cls, checkpoint: Checkpoint) -> Any:
         return checkpoint.load(AutoProcessor)
+
+    @classmethod
+    def takes_tempo(cls, processor: Any) -> bool:
+        """Whether it can hear clips faster or slower, in a way that its saved settings can state."""
+        return False
+
+    @classmethod
+    def is_costly_on_a_cpu(cls, config: Mapping[str, Any]) -> bool:
+        """If so, a CPU runs it with pooled padding, and in bfloat16 where that is fast."""
+        return False
+
+    @property
+    def usual_padding_stride(self) -> int:
+        """Outside a training step."""
+        is_pooled = self.device.type == "cpu" and self.is_costly_on_a_cpu(self.model.config.to_dict())
+        return _CPU_PADDING_STRIDE if is_pooled else 1
 
     @property
     def tokenizer(self) -> Any:

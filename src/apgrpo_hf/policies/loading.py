@@ -1,6 +1,6 @@
 """Finds a model's family, checks what needs no weights, and loads it as a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -13,12 +13,13 @@ from transformers import AutoTokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CTC_MAPPING_NAMES
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.hardware.devices import best_device
+from apgrpo_hf.hardware.devices import best_device, has_fast_bfloat16_cpu
 from apgrpo_hf.models.checkpoint import CODEBOOK_SETTINGS, Checkpoint
 from apgrpo_hf.models.run import Lineage, Run
 from apgrpo_hf.models.weights import load_model
 from apgrpo_hf.policies.abilities import Abstains
 from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.tempo import own_extractor
 
 # By `model_type`. A family's model code takes seconds to import, so it waits until it is wanted.
 FAMILIES = {
@@ -64,7 +65,12 @@ class ModelFacts:
         return issubclass(self.family, Abstains) and self.family.placeholder_in(self.processor) is not None
 
     def refuse_keys(self, **settings: Any) -> None:
-        for key, reason in self.family.refused_keys.items():
+        refused = self.family.refused_keys
+        if not self.family.takes_tempo(self.processor):
+            refused = refused | {
+                "tempo": "only a CTC model that hears a spectrogram, as Parakeet does, has one"
+            }
+        for key, reason in refused.items():
             if settings.get(key):
                 raise InputError(f"{self.name} cannot take `{key}`: {reason}. Leave it out.")
 
@@ -117,6 +123,8 @@ class PolicySource:
         processor = self.family.load_processor(checkpoint.base, **hearing)
         if checkpoint.config.get("trainable_token_indices") and checkpoint.find("tokenizer.json"):
             processor.tokenizer = checkpoint.load(AutoTokenizer)
+        if checkpoint.is_adapter and self.family.takes_tempo(processor):
+            processor.feature_extractor = own_extractor(checkpoint)
         return processor
 
     def load(self, dtype: torch.dtype | str | None = None, **options: Any) -> Policy:
@@ -192,7 +200,11 @@ def as_policy(model: Any, processor: Any = None, language: str | None = None) ->
 
 
 def load_for_inference(source: PolicySource, device: torch.device | str | None = None) -> Policy:
-    policy = source.load().to(device or best_device()).requires_grad_(False)
+    device = torch.device(device or best_device())
+    is_costly = device.type == "cpu" and source.family.is_costly_on_a_cpu(source.checkpoint.base.config)
+    policy = source.load(torch.bfloat16 if is_costly and has_fast_bfloat16_cpu() else None)
+    policy = policy.to(device).requires_grad_(False)
+    policy.usage = replace(policy.usage, padding_stride=policy.usual_padding_stride)
     # Merged, an adapter costs no time. A model in fewer bits would double its memory to merge it.
     if policy.model.dtype == torch.float32:
         policy.merge_adapter()

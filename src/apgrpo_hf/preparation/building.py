@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -57,6 +57,8 @@ class PrepareOptions:
     download: bool = False
     for_training: bool = False
     """Refuse, before the models run, splits too small to train on and to measure with."""
+    choose_anchor_models: Callable[[list[Clip], Callable[[str], bytes]], Sequence[str]] | None = None
+    """Given the clips in their splits, and the FLAC of an audio key, names others than `anchor_models`."""
 
 
 def as_names(models: str | Path | Sequence[str | Path] | None) -> list[str]:
@@ -153,6 +155,9 @@ class _Preparation:
             clips += list(pseudo_sentences(clips, options.seed, journal.audio, journal.add_audio, problems))
         splits = {name: part for name in SPLITS if (part := [c for c in clips if c.record.split == name])}
 
+        if options.choose_anchor_models:
+            source = self._evidence_source(options.choose_anchor_models(clips, journal.audio))
+            listener = Listener(source, journal, options.batch_size or BATCH_SIZE)
         evidence, anchors = source if options.evidence else None, {}
         seen = {
             take for model in (evidence.anchor_models if evidence else ()) for take in seen_takes(model.name)
@@ -195,14 +200,14 @@ class _Preparation:
             _require_enough([clip.record.split for clip in clips], self.source)
         return clips
 
-    def _evidence_source(self) -> EvidenceSource:
+    def _evidence_source(self, chosen: Sequence[str] = ()) -> EvidenceSource:
         options = self.options
         if options.language in _SCORED_BY_CHARACTER:
             raise InputError(
                 f"The language {options.language!r} has no spaces between words, so it has no anchors, and "
                 "its long transcripts cannot be divided. Pass --no-evidence, with clips of up to 30 s."
             )
-        anchor_models = options.anchor_models or [defaults().anchor_model]
+        anchor_models = chosen or options.anchor_models or [defaults().anchor_model]
         return describe_source(anchor_models, options.ctc_model, options.language, options.aligner)
 
     def _reuse(self, source: EvidenceSource, clips: list[Clip]) -> None:

@@ -29,7 +29,9 @@ from apgrpo_hf.hub.pushing import push_run
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.models.run import CHECKPOINT_STATE, TRAINER_STATE, Run, Stage, last_whole_checkpoint
 from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.loading import ModelFacts
+from apgrpo_hf.policies.tempo import set_tempo
 from apgrpo_hf.training import validation
 from apgrpo_hf.training.batches import Batch, ByLength, collate, with_noise
 from apgrpo_hf.training.config import SpeechTrainingConfig
@@ -129,6 +131,8 @@ class SpeechTrainer(HookedTrainer):
         if self._peft_config is not None or not (policy.has_adapter or policy.trains_whole):
             set_seed(self.args.seed)
             policy.add_adapter(self._peft_config or LoraConfig(r=16, lora_alpha=32))
+        if self.args.tempo:
+            set_tempo(policy.processor.feature_extractor, self.args.tempo)
         if self.args.needs_reference:
             policy.freeze_reference()
         self.policy = policy
@@ -229,7 +233,8 @@ class SpeechTrainer(HookedTrainer):
 
     def _distorting(self) -> AbstractContextManager:
         """The sampler and the scorer of one step hear the same distortion."""
-        return self.policy.using(distortion_seed=self._seed("features") if self.args.spec_augment else None)
+        distortion = Distortion(self._seed("features"), self.args.spec_augment_strength)
+        return self.policy.using(distortion=distortion if self.args.spec_augment else None)
 
     def _distorted(self, batch: Batch) -> Batch:
         """Only the policy's input changes. The rows, and so the evidence, stay as they were."""
@@ -314,7 +319,9 @@ class SpeechTrainer(HookedTrainer):
             lora = self.policy.model.peft_config["default"]
             settings |= {"lora_r": lora.r, "lora_alpha": lora.lora_alpha}
         if args.spec_augment:
-            settings["spec_augment"] = True
+            settings |= self._arguments("spec_augment", "spec_augment_strength")
+        if args.tempo:
+            settings["tempo"] = args.tempo
         if args.snr:
             settings["snr"] = ", ".join(args.snr)
         return settings | self._arguments("learning_rate", "seed", "augment", "padding_stride")
@@ -362,6 +369,8 @@ class SpeechTrainer(HookedTrainer):
         entry = self._validate(self.eval_dataset)
         if self.selection.add(entry):
             self.save_model()
+        if self.selection.has_collapsed:
+            self.control.should_training_stop = True
         return self._report(entry, "eval")
 
     def _is_best_so_far(self) -> bool:

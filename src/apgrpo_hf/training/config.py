@@ -50,7 +50,6 @@ _UNHONOURED = {
     "a run could not resume without its optimizer": ("save_only_model",),
     "the best weights are always the ones saved": ("load_best_model_at_end",),
 }
-_LISTEN_AGAIN = "Before each epoch, the model makes its own part of the evidence anew."
 
 
 def refuse_unhonoured_keys(args: TrainingArguments, keys: Iterable[str] | None = None) -> None:
@@ -79,7 +78,11 @@ class SpeechTrainingConfig(TrainingArguments):
         metadata={"help": "What chooses the saved adapter on validation: reward, wer, ras or last."},
     )
     augment: bool = field(default=False, metadata={"help": "Distort what the policy hears in training."})
-    spec_augment: bool = field(default=False, metadata={"help": "Heavily distort a CTC model's features."})
+    spec_augment: bool = field(default=False, metadata={"help": "Heavily distort the model's features."})
+    spec_augment_strength: float = field(default=1.0, metadata={"help": "Below 1, it masks less."})
+    tempo: float | None = field(
+        default=None, metadata={"help": "The model hears clips this many times as fast, from now on."}
+    )
     padding_stride: int = field(
         default=1, metadata={"help": "In training, one frame stands for this many of Whisper's padding."}
     )
@@ -110,7 +113,9 @@ class SpeechTrainingConfig(TrainingArguments):
             raise InputError(f"metric_for_best_model must be {allowed}, not {self.metric_for_best_model}.")
         self.snr = self.snr and list(map(str, self.snr))
         self.noise_ratios()
-        self._require_at_most(ras_alpha=1)
+        self._require_at_most(ras_alpha=1, spec_augment_strength=1)
+        if self.tempo is not None and not 0.5 <= self.tempo <= 2:
+            raise InputError(f"tempo must lie between 0.5 and 2, not {self.tempo}.")
         if self.push_to_hub:
             self.destination()
         refuse_unhonoured_keys(self)
@@ -172,6 +177,21 @@ class SpeechTrainingConfig(TrainingArguments):
 
 
 @dataclass
+class ListeningConfig(SpeechTrainingConfig):
+    listen_again: bool = field(
+        default=False,
+        metadata={"help": "Before each epoch, the model makes its own part of the evidence anew."},
+    )
+    least_change: float = field(
+        default=0.0, metadata={"help": "Stop once listening again changes a smaller share of the words."}
+    )
+
+    def __post_init__(self) -> None:
+        self._require_at_most(least_change=1)
+        super().__post_init__()
+
+
+@dataclass
 class SpeechSFTConfig(SpeechTrainingConfig):
     """The settings of `SpeechSFTTrainer`. Validation WER chooses the checkpoint.
 
@@ -191,7 +211,7 @@ class SpeechSFTConfig(SpeechTrainingConfig):
 
     learning_rate: float = 5e-4
     metric_for_best_model: str | None = "wer"
-    choosers: ClassVar[tuple[str, ...]] = ("wer", "ras")
+    choosers: ClassVar[tuple[str, ...]] = ("wer", "ras", "last")
     input_dropout: float = field(default=0.0, metadata={"help": "On the audio's encoding."})
 
     def __post_init__(self) -> None:
@@ -204,7 +224,7 @@ class SpeechSFTConfig(SpeechTrainingConfig):
 
 
 @dataclass
-class SpeechSelfTrainingConfig(SpeechSFTConfig):
+class SpeechSelfTrainingConfig(SpeechSFTConfig, ListeningConfig):
     """The settings of `SpeechSelfTrainer`.
 
     It takes the keys of `transformers.TrainingArguments`, and refuses those that it would not honour. Batch
@@ -213,6 +233,7 @@ class SpeechSelfTrainingConfig(SpeechSFTConfig):
     Args:
         metric_for_best_model: `last`, the last checkpoint not to loop or shrink; or `wer`, given transcripts.
         listen_again: Before each epoch, the model makes its own part of the evidence anew.
+        use_transcripts: A clip that has a person's transcript learns that instead.
 
     Example:
         ```python
@@ -224,7 +245,9 @@ class SpeechSelfTrainingConfig(SpeechSFTConfig):
 
     metric_for_best_model: str | None = "last"
     choosers = ("last", "wer")
-    listen_again: bool = field(default=False, metadata={"help": _LISTEN_AGAIN})
+    use_transcripts: bool = field(
+        default=False, metadata={"help": "A clip that has a transcript learns that."}
+    )
 
 
 @dataclass
@@ -293,7 +316,7 @@ class SpeechRLConfig(SpeechTrainingConfig):
 
 
 @dataclass
-class SpeechGRPOConfig(SpeechRLConfig):
+class SpeechGRPOConfig(SpeechRLConfig, ListeningConfig):
     """The settings of `SpeechGRPOTrainer`. By default validation reward chooses the checkpoint.
 
     It takes the keys of `transformers.TrainingArguments`, and refuses those that it would not honour. Batch
@@ -320,7 +343,6 @@ class SpeechGRPOConfig(SpeechRLConfig):
     """
 
     choosers = ("reward", "wer", "ras", "last")
-    listen_again: bool = field(default=False, metadata={"help": _LISTEN_AGAIN})
     scale_rewards: str = field(
         default="group",
         metadata={"choices": ["group", "none"], "help": "Whether a group's spread divides its advantages."},

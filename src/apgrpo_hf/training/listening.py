@@ -1,8 +1,10 @@
 """Before each epoch, the model listens again to the clean clips, so that it teaches itself as it learns."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
+import jiwer
 from accelerate.utils import gather_object
 from datasets import Dataset
 from safetensors.numpy import load_file, save_file
@@ -20,6 +22,8 @@ from apgrpo_hf.training.validation import own_batches
 
 _WORDS, _PPGS = "heard.json", "heard.safetensors"
 
+logger = logging.getLogger(__name__)
+
 
 class ListeningTrainer(SpeechTrainer):
     """Honours `listen_again`. Every process holds what all of them heard, and so does a checkpoint."""
@@ -31,24 +35,44 @@ class ListeningTrainer(SpeechTrainer):
         return data.training, data.validation
 
     def _adopt(self, policy: Policy) -> None:
+        is_unchanged = not (policy.has_adapter or policy.lineage.stages or self.args.tempo)
         super()._adopt(policy)
-        self._heard_in_epoch: int | None = None
+        # A model that is still as it made the dataset's evidence would only hear the same again.
+        self._heard_in_epoch = 0 if is_unchanged else None
         self._heard: dict[str, dict[str, Any]] = {}
 
     def _with_current_evidence(self, batches: list[Batch]) -> list[Batch]:
         if not self.args.listen_again:
             return batches
         if self._heard_in_epoch != (epoch := current_epoch(self)):
-            self._heard_in_epoch, self._heard = epoch, dict(gather_object(self._listen()))
-        return [Batch([row | self._heard[row["id"]] for row in batch.rows], batch.clips) for batch in batches]
+            self._listen(epoch)
+        return [Batch(list(map(self._as_last_heard, batch.rows)), batch.clips) for batch in batches]
 
-    def _listen(self) -> list[tuple[str, dict[str, Any]]]:
-        heard: list[tuple[str, dict[str, Any]]] = []
-        with own_batches(self.policy, self.train_dataset, self.args) as batches, self.accelerator.autocast():
+    def _as_last_heard(self, row: dict[str, Any]) -> dict[str, Any]:
+        return row | self._heard.get(row["id"], {})
+
+    def _clips_to_hear(self) -> Dataset:
+        return self.train_dataset
+
+    def _listen(self, epoch: int) -> None:
+        own: list[tuple[str, dict[str, Any], str]] = []
+        with (
+            own_batches(self.policy, self._clips_to_hear(), self.args) as batches,
+            self.accelerator.autocast(),
+        ):
             for _, batch in batches:
-                columns = self._renewal.columns(self.policy, batch.rows, batch.clips)
-                heard += zip((row["id"] for row in batch.rows), columns, strict=True)
-        return heard
+                renewed = self._renewal.columns(self.policy, batch.rows, batch.clips)
+                for row, columns in zip(batch.rows, renewed, strict=True):
+                    own.append((row["id"], columns, self._renewal.own_text(self._as_last_heard(row))))
+        heard = gather_object(own)
+        self._heard_in_epoch, self._heard = epoch, {name: columns for name, columns, _ in heard}
+        before, after = [text for *_, text in heard], list(map(self._renewal.own_text, self._heard.values()))
+        if epoch and any(before):
+            change = jiwer.wer(before, after)
+            self._record("changed_words", change)
+            if change < self.args.least_change:
+                logger.info("Stopping: the last epoch changed only %.1f%% of the words.", 100 * change)
+                self.control.should_training_stop = True
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | ({"listen_again": True} if self.args.listen_again else {})

@@ -9,6 +9,8 @@ from apgrpo_hf.models.run import CHOOSER_NAMES
 from apgrpo_hf.training.objective import soften
 
 MIN_WORD_SHARE = 0.9
+# With no reward to game, only a collapse counts: a model that learns slow speech stops splitting its words.
+_MIN_WORD_SHARE_OF_LAST = 0.6
 _FEW_CLIPS = 4
 BY_TRANSCRIPTS = ("wer", "ras")
 HIGHER_IS_BETTER = ("reward", "ras")
@@ -38,6 +40,11 @@ class Selection:
             return accepted[-1]
         return reduce(lambda best, entry: entry if self._gain(best, entry) > 0 else best, accepted)
 
+    @property
+    def has_collapsed(self) -> bool:
+        """A model that learns from its own texts does not come back from this."""
+        return self.metric == "last" and all(entry.rejected for entry in self.history[-2:])
+
     def _gain(self, old: Validation, new: Validation) -> float:
         """Clip by clip, with the largest change cut down to the next, so that no one clip decides."""
         if old.scores is None or new.scores is None:
@@ -53,7 +60,8 @@ class Selection:
     def add(self, entry: Validation) -> bool:
         """True if it is the best so far."""
         if self.history and self.metric not in BY_TRANSCRIPTS:
-            entry.rejected = _degeneration(self.history[0].words, entry.words)
+            share = _MIN_WORD_SHARE_OF_LAST if self.metric == "last" else MIN_WORD_SHARE
+            entry.rejected = _degeneration(self.history[0].words, entry.words, share)
         self.history.append(entry)
         return self.best is entry
 
@@ -76,7 +84,7 @@ class Selection:
         return f"Kept step {best.step}: validation {name} went from {before:.3f} to {after:.3f}.{caveat}"
 
 
-def _degeneration(before: list[int], after: list[int]) -> str | None:
+def _degeneration(before: list[int], after: list[int], least_share: float) -> str | None:
     """A reward can be gamed, and without references these are the signs of it."""
     # One clip's loop or silence is no more to decide than one clip's gain, unless there is hardly another.
     spare = int(len(before) > _FEW_CLIPS)
@@ -85,6 +93,6 @@ def _degeneration(before: list[int], after: list[int]) -> str | None:
     # The end of a loop is not shrinking, so only clips that loop in neither are compared.
     pairs = [(old, new) for old, new in zip(before, after, strict=True) if old >= 0 and new >= 0]
     pairs = sorted(pairs, key=lambda pair: pair[1] - pair[0])[spare:]
-    if sum(new for _, new in pairs) < MIN_WORD_SHARE * sum(old for old, _ in pairs):
+    if sum(new for _, new in pairs) < least_share * sum(old for old, _ in pairs):
         return "shrinks"
     return None

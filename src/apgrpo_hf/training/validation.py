@@ -71,7 +71,7 @@ def own_batches(policy: Policy, dataset: Dataset, args: Any) -> Iterator[Batches
             yield rows, batch
 
     policy.eval()
-    with whole_weights(policy), policy.using(padding_stride=1):
+    with whole_weights(policy), policy.using(padding_stride=policy.usual_padding_stride):
         yield batches()
 
 

@@ -1,28 +1,43 @@
 """`apgrpo adapt`."""
 
+import gc
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from apgrpo_hf.corpora.folder import gives_splits
+from apgrpo_hf.corpora.records import Clip
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.collecting import read_metrics
-from apgrpo_hf.evaluation.measuring import EvaluateOptions
-from apgrpo_hf.evaluation.report import EVALUATION
+from apgrpo_hf.evaluation.comparison import MODEL, Comparison
+from apgrpo_hf.evaluation.measuring import EvaluateOptions, Measurement
+from apgrpo_hf.evaluation.report import EVALUATION, write_results
 from apgrpo_hf.files.outputs import Contents, OutputFolder
-from apgrpo_hf.hardware.defaults import defaults
 from apgrpo_hf.hub.cards import write_card
 from apgrpo_hf.models.checkpoint import Checkpoint
-from apgrpo_hf.models.run import RUN, SUMMARY, Run, model_files, require_apart, seen_takes
-from apgrpo_hf.planning.adaptation import Adaptation, evidence_models
+from apgrpo_hf.models.run import (
+    RUN,
+    SUMMARY,
+    Lineage,
+    Run,
+    Stage,
+    model_files,
+    require_apart,
+    seen_takes,
+    weights_digest,
+)
+from apgrpo_hf.planning.adaptation import Adaptation, StagePlan
+from apgrpo_hf.planning.casting import Casting
+from apgrpo_hf.planning.handing_back import hand_back
 from apgrpo_hf.planning.plan import holds_run
-from apgrpo_hf.policies.loading import PolicySource
+from apgrpo_hf.planning.recipe import read_recipe
 from apgrpo_hf.preparation.building import PrepareOptions, as_names
-from apgrpo_hf.workflows.evaluate import evaluate
 from apgrpo_hf.workflows.prepare import write_dataset
 from apgrpo_hf.workflows.train import train
 
@@ -47,6 +62,7 @@ def adapt(
     ctc_model: str | None = None,
     language: str = "en",
     seed: int = 0,
+    recipe: str | None = None,
     embed_audio: bool = False,
     overwrite: bool = False,
     notes: Sequence[str] = (),
@@ -59,11 +75,12 @@ def adapt(
     Args:
         folder: The recordings, with or without transcripts.
         output: The folder to write. It will hold the speaker's audio and words.
-        model: The model to adapt: a Hub id or a folder. By default one that suits the machine.
+        model: The model to adapt: a Hub id or a folder. By default the best download for the speaker.
         anchor_model: The model that finds the clear words, or several that must agree on them.
         ctc_model: The CTC model that hears letters, sub-words or phonemes.
         language: A code such as `en`.
         seed: Of the splits and of training.
+        recipe: A name or a file, in place of the recipe for learning without transcripts.
         embed_audio: Put the shown clips' audio into the report.
         overwrite: Replace an earlier result in `output`.
         notes: Sentences to open the report with.
@@ -81,44 +98,48 @@ def adapt(
         print(Recogniser(result.model)("recordings/clip00.wav"))
         ```
     """
-    folder, output, model = Path(folder), Path(output), str(model or defaults().model)
-    source = PolicySource(model, language)
-    for inside in (output, *output.glob("stages/*")):
+    folder, output = Path(folder), Path(output)
+    casting = Casting(str(model) if model else None, as_names(anchor_model), language, seed)
+    for inside, source in product((output, *output.glob("stages/*")), casting.candidates.values()):
         require_apart(inside, source.checkpoint)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    usual_anchor_model, usual_ctc_model = evidence_models(source)
-    preparation = PrepareOptions(
-        seed=seed,
-        language=language,
-        anchor_models=as_names(anchor_model or usual_anchor_model),
-        ctc_model=ctc_model or usual_ctc_model,
-        for_training=True,
-    )
+    if recipe:
+        read_recipe(recipe)
     with adapting(folder, output, overwrite=overwrite) as job:
-        manifest = write_dataset("folder", folder, output / "dataset", preparation, overwrite=True)
-        adaptation = Adaptation.of(source, PreparedDataset.open(output / "dataset"), seed)
-        logger.info(adaptation.describe())
-        last_stage = _train(adaptation, model, output, recipe_keys)
-        # The earlier result is about to go, so from here on the same command needs no --overwrite.
-        job.note_job(str(folder.resolve()))
-        run = _take_over(last_stage, output, len(adaptation.clips))
+        planner = _Planner(
+            casting, ctc_model or casting.ctc_model(), recipe, recipe_keys, gives_splits(folder), seed
+        )
+        manifest = write_dataset(
+            "folder", folder, output / "dataset", planner.options(language), overwrite=True
+        )
+        adaptation, trainer = planner.adaptation, _Trainer(planner.adaptation, output)
+        last = trainer.train(adaptation.stages, casting.winner.model)
         notes = [
             *notes,
             *(f"{count} {label}: see dataset/problems.jsonl." for label, count in manifest.problems.items()),
+            casting.describe(),
             adaptation.describe(),
-            *(f"{stage.title}: {stage.verdict}" for stage in run.stages[-len(adaptation.clips) :]),
+            *trainer.verdicts(),
         ]
-        options = EvaluateOptions(baseline=model)
-        findings = evaluate(
-            str(output),
-            output / "dataset",
-            output,
-            options,
-            embed_audio=embed_audio,
-            overwrite=True,
-            notes=notes,
-        )
+        measurement, comparison = _measure(last, output, casting)
+        if key := comparison.better_download():
+            last, verdict = hand_back(comparison, key, last, output / "stages/download")
+            notes.append(verdict)
+            measurement, comparison = _measure(last, output, casting)
+            helped: bool | None = False
+        else:
+            helped = trainer.helped(comparison)
+            if adaptation.final_fit:
+                last = trainer.train([adaptation.final_fit], str(last))
+                comparison.systems[MODEL]["before_final_fit"] = True
+        # The earlier result is about to go, so from here on the same command needs no --overwrite.
+        job.note_job(str(folder.resolve()))
+        run = _take_over(last, output, helped)
+        comparison.systems[MODEL] |= {"model": str(output), "adapter_digest": weights_digest(output)}
+        with OutputFolder(output, EVALUATION).claimed(may_be_used=True) as own:
+            flac_of = measurement.flac_of if embed_audio else None
+            findings = write_results(comparison, own, [*notes, *measurement.notes], run.stages, flac_of)
         with OutputFolder(output, RUN).claimed(may_be_used=True) as own:
             write_card(own, metrics := read_metrics(output))
     return Adapted(output, findings, metrics)
@@ -141,23 +162,88 @@ def adapting(folder: Path, output: Path, *, overwrite: bool) -> Iterator[OutputF
         job.note_job(None)
 
 
-def _train(adaptation: Adaptation, start: str, output: Path, overrides: dict[str, Any]) -> Path:
-    """Gives the last stage's folder."""
-    for stage in adaptation.clips:
-        folder = output / "stages" / stage
-        recipe = adaptation.recipe(stage, start, folder, overrides)
-        if not (holds_run(recipe) and (folder / SUMMARY).exists()):
-            train(recipe, print_logs=False)
-        start = str(folder)
-    return folder
+@dataclass
+class _Planner:
+    """Plans in the middle of preparing: once the clips are known, and before any evidence is made."""
+
+    casting: Casting
+    ctc_model: str | None
+    recipe: str | None
+    overrides: dict[str, Any]
+    has_given_splits: bool
+    seed: int
+    adaptation: Adaptation = field(init=False)
+
+    def options(self, language: str) -> PrepareOptions:
+        return PrepareOptions(
+            protocol=None if self.has_given_splits else "few-held-out",
+            seed=self.seed,
+            language=language,
+            anchor_models=self.casting.anchor_models(next(iter(self.casting.candidates))),
+            ctc_model=self.ctc_model,
+            for_training=True,
+            choose_anchor_models=self._plan,
+        )
+
+    def _plan(self, clips: list[Clip], flac_of: Callable[[str], bytes]) -> list[str]:
+        start = self.casting.choose(clips, flac_of)
+        anchor_models = self.casting.anchor_models(start.model)
+        self.adaptation = Adaptation.of(
+            start,
+            self.casting.candidates[start.model],
+            (anchor_models, self.ctc_model and str(self.ctc_model)),
+            [clip.record for clip in clips],
+            recipe=self.recipe,
+            overrides=self.overrides,
+            # Whoever set test clips aside may want to test on them again.
+            may_fit_held_out=not self.has_given_splits,
+            seed=self.seed,
+        )
+        minutes = self.adaptation.minutes(len(clips), sum(clip.duration for clip in clips))
+        logger.info("%s It will take about %d min from here.", self.adaptation.describe(), minutes)
+        return anchor_models
 
 
-def _take_over(last_stage: Path, output: Path, stages: int) -> Run:
+@dataclass
+class _Trainer:
+    adaptation: Adaptation
+    output: Path
+    done: list[Stage] = field(default_factory=list)
+
+    def train(self, stages: Sequence[StagePlan], start: str) -> Path:
+        """Gives the last stage's folder."""
+        for stage in stages:
+            folder = self.output / "stages" / stage.folder
+            recipe = self.adaptation.recipe(stage, start, self.output / "dataset", folder)
+            if not (holds_run(recipe) and (folder / SUMMARY).exists()):
+                train(recipe, print_logs=False)
+                # A trainer and its model refer to each other, and the next model needs the room.
+                gc.collect()
+            start = str(folder)
+            self.done.append(Lineage.of(Checkpoint(start)).stages[-1])
+        return folder
+
+    def verdicts(self) -> list[str]:
+        return [f"{stage.title}: {stage.verdict}" for stage in self.done]
+
+    def helped(self, comparison: Comparison) -> bool | None:
+        if change := comparison.metrics()["change"]["capped_wer"]:
+            return change["difference"] < 0
+        verdicts = [stage.helped for stage in self.done]
+        return any(verdicts) or (None if None in verdicts else False)
+
+
+def _measure(model: Path, output: Path, casting: Casting) -> tuple[Measurement, Comparison]:
+    options = EvaluateOptions(baseline=casting.winner.model, downloads=casting.losers)
+    measurement = Measurement(str(model), PreparedDataset.open(output / "dataset"), options)
+    return measurement, measurement.run()
+
+
+def _take_over(last_stage: Path, output: Path, helped: bool | None) -> Run:
     """Make `output` itself a model. An earlier report goes first, since it is about another adapter."""
     run = Run.read(Checkpoint(str(last_stage)))
     assert run is not None
-    verdicts = [stage.helped for stage in run.stages[-stages:]]
-    run = replace(run, helped=any(verdicts) or (None if None in verdicts else False))
+    run = replace(run, helped=helped)
     OutputFolder(output, EVALUATION).remove()
     with OutputFolder(output, RUN).claimed(may_be_used=True) as own:
         own.remove([SUMMARY, *own.own()])

@@ -10,6 +10,7 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.outputs import OutputFolder, require_space
 from apgrpo_hf.models.run import PROCESSOR_FILES, RUN, Run
 from apgrpo_hf.policies.loading import PolicySource
+from apgrpo_hf.policies.tempo import tempo_of
 
 
 def export(model: str, folder: Path) -> None:
@@ -26,6 +27,13 @@ def export(model: str, folder: Path) -> None:
             # Copied as they are: our Qwen processor lacks the image parts that its plain class asks for.
             for found in filter(None, map(source.checkpoint.base.find, PROCESSOR_FILES)):
                 shutil.copyfile(found, drafts / found.name)
+            if (
+                source.family.takes_tempo(policy.processor)
+                and tempo_of(extractor := policy.processor.feature_extractor) != 1
+            ):
+                # The base model's settings in this file would take precedence.
+                (drafts / "processor_config.json").unlink(missing_ok=True)
+                extractor.save_pretrained(drafts)
             policy.model.save_pretrained(drafts)
         if run := Run.read(source.checkpoint):
             merged = replace(run, base_model=source.lineage.origin, base_weights=None)

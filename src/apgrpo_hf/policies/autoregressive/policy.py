@@ -261,7 +261,8 @@ class AutoregressivePolicy(Policy, Abstains, PredictsValues, EstimatesMemory):
         if (longest := max(map(len, clips))) > self.max_samples:
             seconds, window = longest / SAMPLE_RATE, self.max_samples / SAMPLE_RATE
             raise InputError(f"A clip of {seconds:.1f} s is past the {window:g} s window.")
-        if self.usage.revisits_clips and not self.usage.in_lockstep and self._has_frozen_encoder():
+        is_revisited = self.usage.revisits_clips and self.usage.distortion is None
+        if is_revisited and not self.usage.in_lockstep and self._has_frozen_encoder():
             kept = self._encodings.get(clips, self._run_encoder, self.usage.padding_stride)
             return [encoding.to(self.device) for encoding in kept]
         return self._run_encoder(clips)

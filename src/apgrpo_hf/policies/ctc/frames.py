@@ -1,6 +1,5 @@
 """Runs a CTC model on clips, so that what it gives for one never depends on the others."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from apgrpo_hf.audio import MIN_CLIP_SECONDS, SAMPLE_RATE
-from apgrpo_hf.audio.perturbation import seed_of
 from apgrpo_hf.models.internals import frame_counts
-from apgrpo_hf.policies.ctc.distortion import spec_augment
+from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.passes import full_precision
 
 # On a CPU, padding costs as much as speech. Past this share of a batch, another pass is cheaper.
@@ -25,7 +23,7 @@ def frame_logits(
     clips: Sequence[np.ndarray],
     *,
     in_lockstep: bool = False,
-    distortion_seed: int | None = None,
+    distortion: Distortion | None = None,
 ) -> list[Tensor]:
     """Each clip's logits, (frames, units), in float32."""
     # The first convolutions need some sound to work on.
@@ -35,13 +33,9 @@ def frame_logits(
             extractor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt", return_attention_mask=True)
             for clip in clips
         ]
-    if distortion_seed is not None:
+    if distortion is not None:
         for each, clip in zip(inputs, clips, strict=True):
-            own = each[model.main_input_name][0, : int(each["attention_mask"].sum())]
-            # By the clip's content, so that neither its batch nor its process changes the draw.
-            own = spec_augment(
-                own, len(clip) / SAMPLE_RATE, seed_of(distortion_seed, zlib.crc32(clip.tobytes()))
-            )[None]
+            own = distortion(each[model.main_input_name][0, : int(each["attention_mask"].sum())], clip)[None]
             each.update({model.main_input_name: own, "attention_mask": torch.ones(own.shape[:2]).long()})
     if not _ignores_padding(model.config):
         return [model(**each.to(model.device, model.dtype)).logits[0].float() for each in inputs]

@@ -6,7 +6,6 @@ completion ends with a blank, which stands for the end token and carries all of 
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,6 +25,7 @@ from apgrpo_hf.policies.ctc.frames import frame_logits
 from apgrpo_hf.policies.ctc.paths import collapse, draw_paths, timed_words
 from apgrpo_hf.policies.ctc.vocabulary import CTCProcessor, Vocabulary, read_speller, require_letters
 from apgrpo_hf.policies.passes import KeptPass
+from apgrpo_hf.policies.tempo import tempo_of
 
 # Attention, each feed-forward block's second layer, and the projection into the first layer, by the names
 # that the architectures give them. WavLM's attention reads its weights without calling their modules.
@@ -42,12 +42,12 @@ class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
     usual_dtype = torch.float32
     lora_targets: ClassVar[dict[str, str]] = {"encoder": _ENCODER, "all": _ENCODER}
     refused_keys: ClassVar[dict[str, str]] = {"input_dropout": "it has no decoder to feed an encoding to"}
-    adapt_recipes = "parakeet"
 
     def __init__(self, model: Any, processor: Any, language: str) -> None:
         super().__init__(model, processor, language)
         self.vocabulary = Vocabulary(processor.tokenizer, model.config.to_dict(), language)
         self._kept_pass: KeptPass[list[Tensor]] = KeptPass()
+        self._frame_rates: dict[float, float] = {}
 
     @classmethod
     def check(cls, checkpoint: Checkpoint, language: str) -> None:
@@ -60,6 +60,10 @@ class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
     @classmethod
     def load_processor(cls, checkpoint: Checkpoint) -> CTCProcessor:
         return CTCProcessor.load(checkpoint)
+
+    @classmethod
+    def takes_tempo(cls, processor: Any) -> bool:
+        return hasattr(processor.feature_extractor, "hop_length")
 
     def train(self, mode: bool = True) -> "CTCPolicy":
         """The model stays in eval mode, or batch norm would drift and wav2vec2 would mask its own input."""
@@ -145,11 +149,14 @@ class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
         encoder = getattr(self.model.config, "encoder_config", None)
         return round(seconds * 100 / getattr(encoder, "subsampling_factor", 2))
 
-    @cached_property
+    @property
     def _frames_a_second(self) -> float:
-        with torch.no_grad(), self.using(distortion_seed=None):
-            short, long = self._logits([np.zeros(seconds * SAMPLE_RATE, np.float32) for seconds in (1, 3)])
-        return (len(long) - len(short)) / 2
+        if (tempo := tempo_of(self.processor.feature_extractor)) not in self._frame_rates:
+            with torch.no_grad(), self.using(distortion=None):
+                silences = [np.zeros(round(seconds * tempo * SAMPLE_RATE), np.float32) for seconds in (1, 3)]
+                short, long = self._logits(silences)
+            self._frame_rates[tempo] = (len(long) - len(short)) / 2 / tempo
+        return self._frame_rates[tempo]
 
     def _encoder_modules(self) -> list[nn.Module]:
         return [module for name, module in self.bare_model.named_children() if not name.endswith("_head")]
@@ -161,7 +168,7 @@ class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
             extractor,
             clips,
             in_lockstep=self.usage.in_lockstep,
-            distortion_seed=self.usage.distortion_seed,
+            distortion=self.usage.distortion,
         )
 
     def _log_probs(self, logits: list[Tensor], completions: Completions) -> Tensor:

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, pad
 
 from apgrpo_hf.policies.autoregressive.recompute import run_layer
+from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.whisper.attention import attend
 
 # The frames just after the speech, and the window's last ones, are unlike their neighbours.
@@ -64,6 +66,21 @@ def encode_whole(encoder: Any, features: Tensor) -> Sequence[Tensor]:
     """As the encoder's own `forward` does."""
     sounds, places = _embed(encoder, features)
     return _run_layers(encoder, list(sounds + places), [None] * len(sounds))
+
+
+def distort(
+    features: Tensor, clips: Sequence[np.ndarray], frames: Sequence[int], distortion: Distortion
+) -> tuple[Tensor, list[int]]:
+    """Whole windows with their speech distorted, and its new lengths. Two columns make an encoder frame."""
+    windows, lengths = [], []
+    for window, clip, count in zip(features, clips, frames, strict=True):
+        speech = window[:, : 2 * count].T
+        mean = speech.mean(dim=0)
+        speech = distortion(speech - mean, clip, window.shape[1]) + mean
+        # Padding is silence, which the extractor raises to the clip's lowest level.
+        windows.append(pad(speech.T, (0, window.shape[1] - len(speech)), value=window.min().item()))
+        lengths.append(math.ceil(len(speech) / 2))
+    return torch.stack(windows), lengths
 
 
 def _embed(encoder: Any, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """Whisper as a policy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,12 +14,12 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.abilities import Stack
 from apgrpo_hf.policies.autoregressive.policy import Advance, AutoregressivePolicy
-from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.passes import OWN_ATTENTION, full_precision
 from apgrpo_hf.policies.whisper.decoder import AudioLayout, Sampling, score_groups
-from apgrpo_hf.policies.whisper.encoder import PaddingPool, encode_whole
+from apgrpo_hf.policies.whisper.encoder import PaddingPool, distort, encode_whole
 
 _LINEAR_LAYERS = r"\.layers\.\d+\..*(q_proj|k_proj|v_proj|out_proj|fc1|fc2)"
+_MEDIUM_WIDTH = 1024
 
 
 def _prefix(settings: Any, language: str, name: str) -> list[int]:
@@ -40,7 +40,7 @@ class WhisperPolicy(AutoregressivePolicy):
     opening = " "
     # Its checkpoints are stored in float16, in which training is unstable.
     usual_dtype = torch.float32
-    refused_keys = Policy.refused_keys | OWN_ATTENTION
+    refused_keys = OWN_ATTENTION
     lora_targets: ClassVar[dict[str, str]] = {
         "decoder": rf"model\.decoder{_LINEAR_LAYERS}",
         "encoder": rf"model\.encoder{_LINEAR_LAYERS}",
@@ -70,6 +70,10 @@ class WhisperPolicy(AutoregressivePolicy):
     def load_processor(cls, checkpoint: Checkpoint) -> Any:
         return checkpoint.load(WhisperProcessor)
 
+    @classmethod
+    def is_costly_on_a_cpu(cls, config: Mapping[str, Any]) -> bool:
+        return config["d_model"] >= _MEDIUM_WIDTH
+
     @property
     def max_completion_tokens(self) -> int:
         return self.model.config.max_target_positions - len(self._prefix)
@@ -93,10 +97,15 @@ class WhisperPolicy(AutoregressivePolicy):
         extractor, encoder, pool = self.processor.feature_extractor, self.model.get_encoder(), self._pool
         samples_a_frame = extractor.n_samples // self.model.config.max_source_positions
         frames = [math.ceil(len(clip) / samples_a_frame) for clip in clips]
-        length = samples_a_frame * max(map(pool.unpooled_frames, frames)) if pool else None
+        distortion = self.usage.distortion
+        length = samples_a_frame * max(map(pool.unpooled_frames, frames)) if pool and not distortion else None
         with full_precision():
             inputs = extractor(list(clips), sampling_rate=SAMPLE_RATE, max_length=length, return_tensors="pt")
-        features = inputs.input_features.to(self.device, self.model.dtype)
+        features = inputs.input_features
+        if distortion:
+            features, frames = distort(features, clips, frames, distortion)
+            features = features[..., : 2 * max(map(pool.unpooled_frames, frames))] if pool else features
+        features = features.to(self.device, self.model.dtype)
         return pool.encode(encoder, features, frames) if pool else encode_whole(encoder, features)
 
     def _audio(self, encoded: Sequence[Tensor]) -> tuple[Tensor, AudioLayout]:
