@@ -181,6 +181,18 @@ def test_sap_markup(transcript, right, wrong):
     assert not set("~]{") & set(references[0][1])
 
 
+@pytest.mark.parametrize(
+    ("transcript", "hypothesis", "official"),
+    [
+        ("Daughter play { } {w:1} music music and now.", "Daughter off play music music and now.", 1 / 6),
+        ("{u:now} please play {w:} music.", "my play and music.", 2 / 3),
+        ("{w:2} call now the {w:2}!", "and call kitchen now the call call kitchen", 1 / 3),
+    ],
+)
+def test_unknown_words_are_aligned_as_the_challenges_scorer_aligns_them(transcript, hypothesis, official):
+    assert sap_wer([hypothesis], [sap.references(transcript)])["sap_wer"] == pytest.approx(official)
+
+
 def test_evaluate_gives_sap_wer_where_there_is_a_verbatim(apgrpo, listener, tmp_path):
     (root := tmp_path / "sap/Dev/s0").mkdir(parents=True)
     soundfile.write(root / "a.wav", tiny_ctc.utterance(0, ["red", "water", "open"])[0], 16_000)

@@ -5,7 +5,7 @@ likeliest. Beside another, each takes the one that brings them closest, so that 
 """
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import regex
@@ -65,7 +65,12 @@ def count_reference_words(reference: str, language: str, normaliser: str = "spok
 
 
 def paired_words(
-    reference: str, prediction: str, language: str = "en", normaliser: str = "spoken", gap: str | None = None
+    reference: str,
+    prediction: str,
+    language: str = "en",
+    normaliser: str = "spoken",
+    gap: str | None = None,
+    resolve_unknown: Callable[[list[str], list[str]], list[str]] = without_unknown_words,
 ) -> tuple[list[str], list[str]]:
     """What was said and what was written. A run of placeholders in the prediction becomes the word `gap`."""
     stretches = between_placeholders(prediction)
@@ -79,7 +84,7 @@ def paired_words(
     given = _reference_choices(reference, language) if normaliser == "spoken" else read(reference)
     marked = [choices for stretch in stretches for choices in (*marker, *read(stretch))][len(marker) :]
     said, written = closest(list(given), marked)
-    return without_unknown_words(said, written), written
+    return resolve_unknown(said, written), written
 
 
 def _reference_choices(reference: str, language: str) -> Iterator[Choices]:
