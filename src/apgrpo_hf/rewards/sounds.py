@@ -20,7 +20,7 @@ _TINY = 1e-8
 class SoundModel:
     speller: Speller
     confusion: np.ndarray
-    """C(q, k): how far hearing k counts as q. The last row is for `alphabet.unknown`."""
+    """C(q, k): how far hearing k counts as q. A row for each unit, and one for `alphabet.unknown`."""
     durations: Durations | None
     """Without them, a sound is one step of the path, and the blanks after it are dropped."""
 
@@ -36,17 +36,20 @@ class SoundModel:
 
     def frame_costs(self, ppg: np.ndarray) -> np.ndarray:
         """−log of the smoothed posteriors, frames by units."""
-        return -np.log(np.exp(ppg) @ self.confusion.T + _TINY)
+        either = [np.maximum(*self.confusion[list(pair)]) for pair in self.speller.alphabet.alternatives]
+        return -np.log(np.exp(ppg) @ np.vstack([self.confusion, *either]).T + _TINY)
 
     def steps(self, speaker: str | None, step_seconds: float) -> np.ndarray:
         """How many steps of a path each unit takes."""
-        if self.durations is None:
-            return np.ones(self.speller.alphabet.unknown + 1, np.int64)
-        return np.maximum(np.round(self.durations.of(speaker) / step_seconds), 1).astype(np.int64)
+        alphabet = self.speller.alphabet
+        steps = np.ones(alphabet.unknown + 1, np.int64)
+        if self.durations is not None:
+            steps = np.maximum(np.round(self.durations.of(speaker) / step_seconds), 1).astype(np.int64)
+        return np.append(steps, steps[[first for first, _ in alphabet.alternatives]])
 
     def path(self, words: Sequence[str], steps: np.ndarray) -> np.ndarray:
         units = np.array(
-            [unit for word in words for unit in self.speller.alphabet.spell(word)], dtype=np.int64
+            [unit for word in words for unit in self.speller.alphabet.accepted(word)], dtype=np.int64
         )
         return np.repeat(units, steps[units])
 

@@ -11,6 +11,11 @@ from apgrpo_hf.spelling import espeak
 from apgrpo_hf.spelling.speller import LONGEST_HOLD_SECONDS, Sounds, Speller, with_unknown
 from apgrpo_hf.spelling.words import UNVOICEABLE
 
+# espeak reads a word alone in its strong form. Within a sentence, this one of its phones may be that one.
+_WEAK_FORMS = {"a": ("eɪ", "ɐ"), "an": ("æ", "ɐ"), "to": ("uː", "ə"), "the": ("ə", "ɪ")}
+# One release of espeak writes the first where another wrote the second, and a model may have learnt both.
+_TWINS = (("ɔːɹ", "oːɹ"), ("ɔː", "oː"))
+
 
 @dataclass
 class Alphabet(Speller):
@@ -54,6 +59,27 @@ class Alphabet(Speller):
             self._spellings[word] = units or [self.unknown]
         return self._spellings[word]
 
+    @cached_property
+    def alternatives(self) -> list[tuple[int, int]]:
+        """Pairs of units of which either will do. Each pair is one more unit, numbered on from `unknown`."""
+        pairs = (*_WEAK_FORMS.values(), *_TWINS) if self.phonemes and self.language == "en" else ()
+        return [
+            (self.sounds[one], self.sounds[other])
+            for one, other in pairs
+            if {one, other} <= self.sounds.keys()
+        ]
+
+    def accepted(self, word: str) -> list[int]:
+        """As `spell`, but with one of the `alternatives` wherever two sounds are right."""
+        if not self.alternatives:
+            return self.spell(word)
+        either: dict[int, int] = {}
+        for index, pair in enumerate(self.alternatives, self.unknown + 1):
+            names = tuple(self.units[unit] for unit in pair)
+            if names in _TWINS or names == _WEAK_FORMS.get(word):
+                either |= dict.fromkeys(pair, index)
+        return [either.get(unit, unit) for unit in self.spell(word)]
+
     def _units_of(self, symbol: str) -> list[int]:
         if symbol in self.sounds:
             return [self.sounds[symbol]]
@@ -68,7 +94,7 @@ class Alphabet(Speller):
     def labels(self, words: Sequence[str]) -> np.ndarray:
         """Each word's units, then the delimiter if the model has one."""
         end = [] if self.delimiter is None else [self.delimiter]
-        return np.array([unit for word in words for unit in self.spell(word) + end], dtype=np.int64)
+        return np.array([unit for word in words for unit in self.accepted(word) + end], dtype=np.int64)
 
     def text(self, labels: Sequence[int]) -> str:
         return "".join(self.pieces[label] for label in labels)
@@ -77,7 +103,9 @@ class Alphabet(Speller):
         return log_probs.astype(np.float16)
 
     def emissions(self, ppg: np.ndarray) -> np.ndarray:
-        return with_unknown(ppg)
+        emissions = with_unknown(ppg)
+        either = [np.logaddexp(emissions[:, one], emissions[:, other]) for one, other in self.alternatives]
+        return np.column_stack([emissions, *either]) if either else emissions
 
     def hear(self, ppg: np.ndarray, seconds: float) -> Sounds:
         ppg, frame_seconds = np.asarray(ppg, np.float32), seconds / len(ppg)

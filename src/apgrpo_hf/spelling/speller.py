@@ -64,7 +64,7 @@ class Speller(ABC):
 
     @abstractmethod
     def emissions(self, ppg: np.ndarray) -> np.ndarray:
-        """A stored PPG as (frames, units + 1) log-posteriors. The last column is for `unknown`."""
+        """A stored PPG as log-posteriors, with a column for every label: the units, then `unknown`."""
 
     @abstractmethod
     def hear(self, ppg: np.ndarray, seconds: float) -> Sounds: ...
