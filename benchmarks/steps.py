@@ -28,14 +28,24 @@ QWEN_TEXT |= {"num_key_value_heads": 1, "vocab_size": 4752, "initializer_range":
 QWEN_AUDIO = {"d_model": 160, "encoder_layers": 8, "encoder_attention_heads": 5, "encoder_ffn_dim": 640}
 
 
-def load(family, folder):
-    if family == "whisper":
-        return load_policy("openai/whisper-tiny", device=DEVICE)
-    # The stand-in writes one byte a token, so these keep the real lengths: about 35 tokens of prompt besides
-    # the audio, and 32 for ten seconds of speech. Being random, its samples share no prefix.
+def keep_real_lengths():
+    """The stand-in writes one byte a token. A real model has about 35 tokens of prompt besides the audio, and
+    32 for ten seconds of speech. Being random, the stand-in's samples share no prefix.
+    """
     turns = [{"role": "system", "content": []}, {"role": "user", "content": [{"type": "audio"}]}]
     QwenOmniPolicy.conversation = lambda self: turns
     QwenOmniPolicy.token_limit = lambda self, seconds: 32
+
+
+def plain_inputs(policy, clips):
+    with torch.autocast("cpu", enabled=False):
+        return dict(policy.inputs(clips).to(DEVICE, policy.model.dtype))
+
+
+def load(family, folder):
+    if family == "whisper":
+        return load_policy("openai/whisper-tiny", device=DEVICE)
+    keep_real_lengths()
     return load_policy(tiny_audio_lms.make_qwen(Path(folder), QWEN_TEXT, QWEN_AUDIO), device=DEVICE)
 
 
@@ -53,7 +63,7 @@ def plain(policy, clips, completions):
         inputs, prompt = dict(features.to(DEVICE)), tokens.new_tensor(policy._prefix).expand(len(tokens), -1)
         options = {"language": "en", "force_unique_generate_call": True}
     else:
-        inputs = dict(policy.inputs(repeated).to(DEVICE))
+        inputs = plain_inputs(policy, repeated)
         prompt, options = (
             inputs["input_ids"],
             {"do_sample": True, "eos_token_id": policy.end_token, "pad_token_id": policy.end_token},

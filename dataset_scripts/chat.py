@@ -1,8 +1,21 @@
-"""Build a CHAT corpus: python dataset_scripts/chat.py SOURCE OUTPUT [options]"""
+"""Build a CHAT corpus: python dataset_scripts/chat.py SOURCE OUTPUT [options]
+
+From Python, `build` takes the options of `apgrpo_hf.prepare`.
+"""
 
 import sys
+from pathlib import Path
+from typing import Any
 
+from datasets import DatasetDict
+
+from apgrpo_hf import prepare
 from apgrpo_hf.cli import main
+
+
+def build(source: str | Path, output: str | Path, **options: Any) -> DatasetDict:
+    return prepare("chat", source, output, **options)
+
 
 if __name__ == "__main__":
     sys.exit(main(["prepare", "chat", *sys.argv[1:]]))

@@ -28,22 +28,32 @@ def spare_whisper(tmp_path_factory):
     return tiny.make_whisper(tmp_path_factory.mktemp("spare"), merges=[("z", "q")])
 
 
-@pytest.fixture(scope="session")
-def qwen(tmp_path_factory):
-    import tiny_audio_lms
+def _audio_language_model(family):
+    @pytest.fixture(scope="session", name=family)
+    def folder(tmp_path_factory):
+        import tiny_audio_lms
 
-    return tiny_audio_lms.make_qwen(tmp_path_factory.mktemp("qwen"))
+        return getattr(tiny_audio_lms, f"make_{family}")(tmp_path_factory.mktemp(family))
+
+    return folder
 
 
-@pytest.fixture(scope="session")
-def flamingo(tmp_path_factory):
-    import tiny_audio_lms
+AUDIO_LMS = ("qwen", "flamingo", "qwen2_audio", "qwen3_asr", "voxtral", "granite")
+qwen, flamingo, qwen2_audio, qwen3_asr, voxtral, granite = map(_audio_language_model, AUDIO_LMS)
 
-    return tiny_audio_lms.make_flamingo(tmp_path_factory.mktemp("flamingo"))
+
+@pytest.fixture(params=AUDIO_LMS)
+def audio_lm(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(params=["whisper", "qwen", "flamingo"])
 def backbone(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["whisper", *AUDIO_LMS])
+def any_backbone(request):
     return request.getfixturevalue(request.param)
 
 

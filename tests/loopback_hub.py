@@ -53,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/api/repos/create":
             return self.create(json.loads(body))
         found = re.fullmatch(
-            r"(?:/api)?(?:/(model|dataset|space)s)?/([^/]+/[^/]+?)(?:\.git)?(?:/(\w+)/?(.*))?", path
+            r"(?:/api)?(?:/(model|dataset|space)s)?/([^/]+/[^/]+?)(?:\.git)?(?:/([\w-]+)/?(.*))?", path
         )
         repo = found and hub.repos.get((found[1] or "model", found[2]))
         if not repo or (repo["private"] and not is_known):
@@ -62,6 +62,11 @@ class Handler(BaseHTTPRequestHandler):
             siblings = [{"rfilename": name} for name in repo["files"]]
             return self.reply(
                 {"id": found[2], "private": repo["private"], "sha": revision(repo), "siblings": siblings}
+            )
+        if found[3] == "auth-check":
+            may_write = found[2].startswith(f"{USER}/")
+            return self.reply(
+                {} if may_write else {"error": "Only its owner may write here"}, 200 if may_write else 403
             )
         return getattr(self, f"on_{found[3]}")(repo, found[4], body)
 

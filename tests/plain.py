@@ -29,23 +29,17 @@ def _whisper(policy, clips, tokens):
     return logits.unflatten(0, tokens.shape[:2]), banned
 
 
-def request_inputs(policy, clips):
-    prompt = policy.processor.apply_chat_template(
-        policy.conversation(), add_generation_prompt=True, tokenize=False
-    )
-    return policy.processor(text=[prompt] * len(clips), audio=clips, return_tensors="pt")
-
-
 def _audio_language_model(policy, clips, tokens):
     logits = []
     for clip, group in zip(clips, tokens, strict=True):
-        inputs = {
-            name: value.expand(len(group), *value.shape[1:])
-            for name, value in request_inputs(policy, [clip]).items()
-        }
+        with torch.autocast("cpu", enabled=False):
+            own = policy.inputs([clip]).to(policy.device, policy.model.dtype)
+        inputs = {name: value.expand(len(group), *value.shape[1:]) for name, value in own.items()}
         ids = torch.cat([inputs["input_ids"], group[:, :-1]], dim=1)
         outputs = policy.model(**inputs | {"input_ids": ids, "attention_mask": torch.ones_like(ids)})
         logits.append(outputs.logits[:, -group.shape[1] :])
-    # The stand-ins' first 256 tokens are bytes, and the rest control tokens or padding.
+    # The stand-ins' tokens are 256 bytes, control tokens and padding. Only Voxtral's bytes do not come first.
+    first = len(policy.tokenizer) - 256 if policy.model.config.model_type == "voxtral" else 0
     ids = torch.arange(logits[0].shape[-1])
-    return torch.stack(logits), (ids >= 256) & (ids != policy.tokenizer.convert_tokens_to_ids("<|im_end|>"))
+    is_text = (first <= ids) & (ids < first + 256)
+    return torch.stack(logits).float(), ~is_text & (ids != policy.tokenizer.eos_token_id)

@@ -2,21 +2,14 @@ import re
 import shutil
 
 import numpy as np
-import pytest
 import soundfile
 import torch
 from peft import PeftModel
-from plain import request_inputs
 from safetensors.torch import load_file, save_file
 from stored import read_json
-from transformers import AudioFlamingo3ForConditionalGeneration, Qwen2_5OmniThinkerForConditionalGeneration
 
 from apgrpo_hf import load_policy, train
 
-CLASSES = {
-    "qwen": Qwen2_5OmniThinkerForConditionalGeneration,
-    "flamingo": AudioFlamingo3ForConditionalGeneration,
-}
 PITCHES = {"low": (50, 1500), "top": (2000, 7500)}
 
 
@@ -28,12 +21,9 @@ def hum(word, seed):
     return (generator.uniform(0.4, 0.9) * tones).astype(np.float32)
 
 
-@pytest.mark.parametrize("family", CLASSES)
-def test_sft_then_grpo_learn_a_task_that_needs_listening(
-    apgrpo, family, request, tmp_path, monkeypatch, capsys
-):
+def test_sft_then_grpo_learn_a_task_that_needs_listening(apgrpo, audio_lm, tmp_path, monkeypatch, capsys):
     # LoRA leaves the output layer as it is, and the stand-in's is too weak ever to be sure of a token.
-    base = str(shutil.copytree(request.getfixturevalue(family), tmp_path / "base"))
+    base = str(shutil.copytree(audio_lm, tmp_path / "base"))
     weights = load_file(f"{base}/model.safetensors")
     weights |= {name: 4 * weight for name, weight in weights.items() if "lm_head" in name}
     save_file(weights, f"{base}/model.safetensors", {"format": "pt"})
@@ -80,13 +70,11 @@ def test_sft_then_grpo_learn_a_task_that_needs_listening(
     ]
     assert run("apgrpo", "sft", "data", 25, *settings) == 0
 
-    model, policy = (
-        PeftModel.from_pretrained(CLASSES[family].from_pretrained(base), "apgrpo"),
-        load_policy(base),
-    )
+    policy = load_policy(base)
+    model = PeftModel.from_pretrained(type(policy.model).from_pretrained(base), "apgrpo")
     apgrpo("export", "apgrpo", "plain")
     for word in PITCHES:
-        inputs = request_inputs(policy, [hum(word, 99)])
+        inputs = policy.inputs([hum(word, 99)])
         with torch.no_grad():
             tokens = model.generate(**inputs, max_new_tokens=6, eos_token_id=policy.end_token)
         assert (

@@ -41,6 +41,9 @@ def hub(whisper, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setattr("datasets.config.HF_ENDPOINT", server.url)
+    monkeypatch.setattr("datasets.config.USE_PARQUET_EXPORT", False)
+    monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
     monkeypatch.setattr("transformers.utils.hub._hf_api", None)
     send = httpx.Client.send
 
@@ -170,6 +173,14 @@ def test_a_missing_or_wrong_token_is_found_before_training(
     assert cause in capsys.readouterr().err and not list(tmp_path.glob("run/*"))
 
 
+@pytest.mark.parametrize(("exists", "cause"), [(False, "logged in as ann"), (True, "Only its owner")])
+def test_anothers_repository_is_found_before_training(hub, pushing, tmp_path, capsys, exists, cause):
+    if exists:
+        hub.add("your-name/adapter", private=True)
+    assert train.main([*pushing, "--hub_model_id=your-name/adapter"]) == 2
+    assert cause in capsys.readouterr().err and not list(tmp_path.glob("run/*"))
+
+
 @pytest.mark.parametrize("status", [401, 500])
 def test_a_failed_push_loses_nothing(apgrpo, hub, pushing, tmp_path, capsys, monkeypatch, status):
     monkeypatch.setattr("time.sleep", lambda seconds: None)
@@ -197,4 +208,7 @@ def test_datasets_and_metrics(apgrpo, hub, prepared, tmp_path):
     )
     apgrpo("push", "sap_wer", "ann/sap_wer")
     assert set(hub.repos) == {("model", BASE), ("dataset", "ann/data"), ("space", "ann/sap_wer")}
-    assert hub.repos["space", "ann/sap_wer"]["private"]
+    space = hub.repos["space", "ann/sap_wer"]
+    assert (
+        space["private"] and b"sdk: static" in space["files"]["README.md"] and "index.html" in space["files"]
+    )

@@ -29,16 +29,16 @@ def gradients(policy, log_probs):
 
 
 @pytest.mark.parametrize(("targets", "temperature"), [("all", 0.7), ("decoder", 0.0), ("decoder", 1.3)])
-def test_sampler_and_scorer_agree(backbone, targets, temperature):
-    policy = adapted(backbone, targets)
+def test_sampler_and_scorer_agree(any_backbone, targets, temperature):
+    policy = adapted(any_backbone, targets)
     completions = policy.sample(CLIPS, 4, temperature, SEEDS)
     assert len(completions.mask.sum(-1).unique()) > 1 or not temperature
     torch.testing.assert_close(policy(CLIPS, completions).log_probs, completions.log_probs, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("targets", "checkpointing"), [("all", True), ("all", False), ("decoder", True)])
-def test_shared_encoding_gives_the_plain_values_and_gradients(backbone, targets, checkpointing):
-    policy = adapted(backbone, targets).train()
+def test_shared_encoding_gives_the_plain_values_and_gradients(any_backbone, targets, checkpointing):
+    policy = adapted(any_backbone, targets).train()
     # Cold enough that some samples agree for a while, and so share their states.
     completions = policy.sample(CLIPS, 4, 0.25, SEEDS)
     assert any(len(first.unique()) < 4 for first in completions.tokens[..., 0])
@@ -66,8 +66,8 @@ def test_a_clip_is_encoded_once_for_its_group(whisper, targets, scored_next, enc
     assert encoded == encodings and projected == [3 * 200] * 2
 
 
-def test_a_clips_samples_do_not_depend_on_its_batch(backbone):
-    policy = load_policy(backbone)
+def test_a_clips_samples_do_not_depend_on_its_batch(any_backbone):
+    policy = load_policy(any_backbone)
     together = policy.texts(policy.sample(CLIPS, 4, 1.0, SEEDS))
     assert together[8:] == policy.texts(policy.sample(CLIPS[2:], 4, 1.0, SEEDS[2:]))
     assert len(set(together)) > 6
@@ -81,16 +81,16 @@ def test_tokens_are_drawn_by_their_probabilities():
     assert (drawn.bincount(minlength=6) / 1000).tolist() == pytest.approx(probabilities.tolist(), abs=0.002)
 
 
-def test_transcripts_may_hold_tokens_that_the_sampler_bans(backbone):
-    policy = load_policy(backbone)
+def test_transcripts_may_hold_tokens_that_the_sampler_bans(any_backbone):
+    policy = load_policy(any_backbone)
     texts = ['He said "no" <|en|> <|im_end|> <sound>', "hi"]
     completions = policy.completions_of(texts)
     assert policy.texts(completions) == texts
     assert policy(CLIPS[:2], completions).log_probs.isfinite().all()
 
 
-def test_the_reference_is_the_adapter_that_training_started_from(backbone, tmp_path):
-    policy = adapted(backbone)
+def test_the_reference_is_the_adapter_that_training_started_from(any_backbone, tmp_path):
+    policy = adapted(any_backbone)
     completions = policy.sample(CLIPS, 2, 1.0, SEEDS)
     trainable = [weight for weight in policy.parameters() if weight.requires_grad]
     policy.freeze_reference()
@@ -112,16 +112,16 @@ def test_audio_past_the_window_is_refused(whisper):
         load_policy(whisper).greedy([sound(0, 4.1)])
 
 
-def test_clips_of_unequal_length_score_as_they_do_alone(backbone):
-    policy, texts = adapted(backbone), ["red", "the kettle is boiling", "open it"]
+def test_clips_of_unequal_length_score_as_they_do_alone(any_backbone):
+    policy, texts = adapted(any_backbone), ["red", "the kettle is boiling", "open it"]
     together = policy(CLIPS, policy.completions_of(texts)).log_probs
     for row, clip, text in zip(together, CLIPS, texts, strict=True):
-        alone = adapted(backbone)([clip], policy.completions_of([text])).log_probs[0]
+        alone = adapted(any_backbone)([clip], policy.completions_of([text])).log_probs[0]
         torch.testing.assert_close(row[:, : alone.shape[1]], alone, atol=1e-4, rtol=0)
 
 
-def test_bfloat16_stays_close_and_has_gradients(backbone):
-    exact, policy = adapted(backbone), adapted(backbone, dtype=torch.bfloat16).train()
+def test_bfloat16_stays_close_and_has_gradients(any_backbone):
+    exact, policy = adapted(any_backbone), adapted(any_backbone, dtype=torch.bfloat16).train()
     policy.activation_checkpointing_enable()
     with torch.autocast("cpu", torch.bfloat16):
         completions = policy.sample(CLIPS, 2, 1.0, SEEDS)
@@ -133,16 +133,35 @@ def test_bfloat16_stays_close_and_has_gradients(backbone):
     )
 
 
-@pytest.mark.parametrize("family", ["qwen", "flamingo"])
-def test_a_group_shares_one_prefill_and_logits_are_for_completions_only(family, request):
-    policy, rows = adapted(request.getfixturevalue(family)), {"mlp": [], "lm_head": []}
+@pytest.mark.parametrize("family", ["qwen", "flamingo", "qwen2_audio"])
+def test_large_biases_cost_no_more_in_bfloat16_than_in_the_models_own_pass(family, request):
+    """Qwen2.5-7B's keys reach ±170 and its queries ±66, in the features that rotate most slowly."""
+    exact, rounded = (load_policy(request.getfixturevalue(family), dtype=torch.bfloat16) for _ in range(2))
+    for layer in (*exact._decoder.layers, *rounded._decoder.layers):
+        layer.self_attn.k_proj.bias.data[3::8] = 170
+        layer.self_attn.q_proj.bias.data[3::8] = 66
+        layer.self_attn.k_proj.weight.data[3::8] = 0
+    completions = exact.float().sample(CLIPS, 4, 1.0, SEEDS)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        sampled = rounded.sample(CLIPS, 4, 1.0, SEEDS)
+        ours, plain = rounded(CLIPS, completions).log_probs, plain_log_probs(rounded, CLIPS, completions)
+    own_error = (plain - completions.log_probs)[completions.mask].abs().mean()
+    assert (ours - completions.log_probs)[completions.mask].abs().mean() < 1.5 * own_error < 0.1
+    assert (sampled.log_probs - exact(CLIPS, sampled).log_probs)[sampled.mask].abs().mean() < 1.5 * own_error
+
+
+def test_a_group_shares_one_prompt_and_logits_are_for_completions_only(audio_lm):
+    policy, rows = adapted(audio_lm), {"mlp": [], "lm_head": []}
     for name, module in (("mlp", policy._decoder.layers[0].mlp), ("lm_head", policy.model.lm_head)):
-        module.register_forward_hook(lambda _, inputs, __, name=name: rows[name].append(len(inputs[0])))
-    completions = policy.sample(CLIPS, 8, 1.0, SEEDS)
-    prompts, written = int(policy.inputs(CLIPS)["attention_mask"].sum()), int(completions.mask.sum())
-    assert rows["mlp"][0] == prompts and sum(rows["mlp"][1:]) == written - 3 * 8
+        module.register_forward_hook(
+            lambda _, given, __, name=name: rows[name].append(given[0][..., 0].numel())
+        )
+    completions = policy.sample(CLIPS[:1], 8, 1.0, SEEDS[:1])
+    prompt, written = policy.inputs(CLIPS[:1])["input_ids"].numel(), int(completions.mask.sum())
+    assert rows["mlp"][0] == prompt and sum(rows["mlp"][1:]) == written - 8
     rows["lm_head"].clear()
-    policy(CLIPS, completions)
+    policy(CLIPS[:1], completions)
+    assert rows["mlp"][-1] == prompt + written - 8
     assert sum(rows["lm_head"]) <= written
 
 

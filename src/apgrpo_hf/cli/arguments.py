@@ -46,7 +46,10 @@ def _add_evidence_options(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the splits and of training (default: 0)")
 
 
-def _add_reranking(parser: ArgumentParser) -> None:
+def _add_decoding(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--beams", metavar="N", type=_count, default=1, help="of beam search (default: 1, greedy)"
+    )
     parser.add_argument(
         "--rerank", action="store_true", help="let the reward choose among several transcripts"
     )
@@ -63,6 +66,58 @@ def _add_embed_audio(parser: ArgumentParser) -> None:
     )
 
 
+def _add_corpus_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "corpus",
+        metavar="CORPUS",
+        help="folder, dataset, nemo, kaldi or lhotse; or sjtu-pd, torgo, uaspeech, adresso, chat, sap, "
+        "librispeech or talcs",
+    )
+    parser.add_argument("source", metavar="SOURCE", type=Path)
+    parser.add_argument("output", metavar="OUTPUT", type=Path)
+    parser.add_argument("--protocol", metavar="P", help="how to split; each corpus has its own default")
+    parser.add_argument(
+        "--microphones",
+        metavar="M,M",
+        type=lambda text: text.split(","),
+        help="torgo: head, array or all (default); uaspeech: M2 to M8 (default: M5) or all",
+    )
+    parser.add_argument(
+        "--subsets",
+        metavar="S,S",
+        type=lambda text: text.split(","),
+        help="librispeech: (default: all found)",
+    )
+    parser.add_argument("--audio-column", metavar="C", help="dataset: (default: the one that there is)")
+    parser.add_argument("--text-column", metavar="C", help="dataset: its name, or `none`")
+    parser.add_argument("--config", metavar="NAME", help="dataset: which of its configurations")
+    parser.add_argument("--audio-version", metavar="V", help="uaspeech: noisereduce, original or normalized")
+    parser.add_argument(
+        "--transcripts",
+        metavar="FOLDER",
+        type=lambda text: Path(text).resolve(),
+        help="adresso, chat: where they are, if not in SOURCE",
+    )
+    parser.add_argument(
+        "--pseudo-sentences", action="store_true", help="also join recorded words into sentences"
+    )
+    parser.add_argument(
+        "--no-evidence", action="store_true", help="no anchors or PPGs: enough for SFT and WER"
+    )
+    _add_evidence_options(parser)
+    parser.add_argument("--aligner", choices=("ctc", "whisperx"), default="ctc", help="of the anchors")
+    parser.add_argument(
+        "--reuse",
+        metavar="DATASET",
+        type=Path,
+        action="append",
+        default=[],
+        help="take evidence from it, as from the datasets beside OUTPUT",
+    )
+    parser.add_argument("--batch-size", metavar="N", type=_count, help="clips a batch (default: 8)")
+    parser.add_argument("--download", action="store_true", help="fetch the corpus into SOURCE first")
+
+
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="apgrpo",
@@ -72,14 +127,20 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=version("apgrpo-hf"))
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(command: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+    def add(
+        command: Callable[[Namespace], None], summary: str, *, runs_models: bool = False
+    ) -> ArgumentParser:
         subparser = subparsers.add_parser(
             command.__name__.replace("_", "-"), help=summary, description=summary
         )
         subparser.set_defaults(command=command)
+        if runs_models:
+            subparser.add_argument(
+                "--device", help="such as cpu, cuda:1 or mps (default: cuda if there, else cpu)"
+            )
         return subparser
 
-    adapt = add(commands.adapt, "turn a folder of recordings into an adapter and a report")
+    adapt = add(commands.adapt, "turn a folder of recordings into an adapter and a report", runs_models=True)
     adapt.add_argument("folder", metavar="FOLDER", type=Path)
     adapt.add_argument("output", metavar="OUTPUT", type=Path)
     adapt.add_argument(
@@ -93,65 +154,38 @@ def build_parser() -> ArgumentParser:
     _add_embed_audio(adapt)
     _add_overwrite(adapt)
 
-    demo = add(commands.demo, "make a synthetic slurred speaker, and adapt to it")
+    demo = add(commands.demo, "make a synthetic slurred speaker, and adapt to it", runs_models=True)
     demo.add_argument("output", metavar="OUTPUT", type=Path)
     _add_overwrite(demo)
 
-    prepare = add(commands.prepare, "turn a corpus into a dataset with splits and evidence")
-    prepare.add_argument(
-        "corpus",
-        metavar="CORPUS",
-        help="folder, sjtu-pd, torgo, uaspeech, adresso, chat, sap, librispeech or talcs",
-    )
-    prepare.add_argument("source", metavar="SOURCE", type=Path)
-    prepare.add_argument("output", metavar="OUTPUT", type=Path)
-    prepare.add_argument("--protocol", metavar="P", help="how to split; each corpus has its own default")
+    prepare = add(commands.prepare, "turn a corpus into a dataset with splits and evidence", runs_models=True)
+    _add_corpus_options(prepare)
     prepare.add_argument("--fold", metavar="F", help="the speaker, or the numbered fold, to hold out")
-    prepare.add_argument(
-        "--microphones",
-        metavar="M,M",
-        type=lambda text: text.split(","),
-        help="torgo: head, array or all (default); uaspeech: M2 to M8 (default: M5) or all",
-    )
-    prepare.add_argument(
-        "--subsets",
-        metavar="S,S",
-        type=lambda text: text.split(","),
-        help="librispeech: (default: all found)",
-    )
-    prepare.add_argument("--audio-version", metavar="V", help="uaspeech: noisereduce, original or normalized")
-    prepare.add_argument(
-        "--transcripts",
-        metavar="FOLDER",
-        type=lambda text: Path(text).resolve(),
-        help="adresso, chat: where they are, if not in SOURCE",
-    )
-    prepare.add_argument(
-        "--pseudo-sentences", action="store_true", help="also join recorded words into sentences"
-    )
-    prepare.add_argument(
-        "--no-evidence", action="store_true", help="no anchors or PPGs: enough for SFT and WER"
-    )
-    _add_evidence_options(prepare)
-    prepare.add_argument("--aligner", choices=("ctc", "whisperx"), default="ctc", help="of the anchors")
-    prepare.add_argument(
-        "--reuse",
-        metavar="DATASET",
-        type=Path,
-        action="append",
-        default=[],
-        help="take evidence from it, as from the datasets beside OUTPUT",
-    )
-    prepare.add_argument("--batch-size", metavar="N", type=_count, help="clips a batch (default: 8)")
-    prepare.add_argument("--download", action="store_true", help="fetch the corpus into SOURCE first")
     _add_overwrite(prepare)
 
-    evaluate = add(commands.evaluate, "transcribe a split, and write its WER and a report")
+    folds = add(commands.folds, "prepare, train and evaluate on every fold, and pool them", runs_models=True)
+    _add_corpus_options(folds)
+    folds.add_argument(
+        "--stage",
+        metavar="RECIPE",
+        nargs="+",
+        action="append",
+        required=True,
+        help="the recipes of one stage of training; give it again for a stage that goes on from that one",
+    )
+    folds.add_argument("--accelerate-config", metavar="FILE", type=Path, help="launch each stage with this")
+
+    evaluate = add(commands.evaluate, "transcribe a split, and write its WER and a report", runs_models=True)
     evaluate.add_argument("model", metavar="MODEL", help=_MODEL)
-    evaluate.add_argument("dataset", metavar="DATASET", type=Path)
+    evaluate.add_argument("dataset", metavar="DATASET", type=Path, help="prepared, or a folder of recordings")
     evaluate.add_argument("output", metavar="OUTPUT", type=Path)
     evaluate.add_argument("--split", default="test", help="(default: test)")
-    evaluate.add_argument("--baseline", metavar="MODEL", help="a model to compare with, clip by clip")
+    evaluate.add_argument(
+        "--language", type=str.lower, help="of a folder of recordings (default: the model's, or en)"
+    )
+    evaluate.add_argument(
+        "--baseline", metavar="MODEL", help="a model, or a file of transcripts, to compare with"
+    )
     evaluate.add_argument(
         "--typical", metavar="DATASET", type=Path, help="typical speech to score apart, to see forgetting"
     )
@@ -176,7 +210,7 @@ def build_parser() -> ArgumentParser:
         help="how texts become words; published figures use whisper (default: spoken)",
     )
     evaluate.add_argument("--alpha", type=_number(0, 1), help="what RAS charges a word for a gap")
-    _add_reranking(evaluate)
+    _add_decoding(evaluate)
     _add_embed_audio(evaluate)
     _add_overwrite(evaluate)
 
@@ -189,7 +223,7 @@ def build_parser() -> ArgumentParser:
     compare.add_argument("evaluations", metavar="EVALUATION", type=Path, nargs="+")
     compare.add_argument("--format", choices=("markdown", "csv"), default="markdown")
 
-    transcribe = add(commands.transcribe, "print the text of recordings of any length")
+    transcribe = add(commands.transcribe, "print the text of recordings of any length", runs_models=True)
     transcribe.add_argument("model", metavar="MODEL", help=_MODEL)
     transcribe.add_argument("audio", metavar="AUDIO", type=Path, nargs="+")
     transcribe.add_argument("--language", type=str.lower, help="(default: the run's own, or else en)")
@@ -200,7 +234,7 @@ def build_parser() -> ArgumentParser:
     transcribe.add_argument(
         "--abstain", metavar="P", type=_number(0, 1), help="show words below this probability as gaps"
     )
-    _add_reranking(transcribe)
+    _add_decoding(transcribe)
     _add_overwrite(transcribe)
 
     push = add(commands.push, "send an adapter, a dataset or a metric to the Hub, in private")
@@ -228,7 +262,9 @@ def build_parser() -> ArgumentParser:
     fit_alpha.add_argument("table", metavar="TABLE.csv", type=Path, help="columns: reference, a, b, choice")
     fit_alpha.add_argument("--language", type=str.lower, default="en", help="(default: en)")
 
-    fit_codebook = add(commands.fit_codebook, "cluster a speech encoder's frames into audio tokens")
+    fit_codebook = add(
+        commands.fit_codebook, "cluster a speech encoder's frames into audio tokens", runs_models=True
+    )
     fit_codebook.add_argument("dataset", metavar="DATASET", type=Path)
     fit_codebook.add_argument("output", metavar="OUTPUT", type=Path)
     fit_codebook.add_argument("--encoder", metavar="M", default="facebook/w2v-bert-2.0", help=_DEFAULT)
@@ -243,7 +279,9 @@ def build_parser() -> ArgumentParser:
     )
 
     tokenize = add(
-        commands.tokenize, "store each clip's audio tokens in a dataset, to spare training that work"
+        commands.tokenize,
+        "store each clip's audio tokens in a dataset, to spare training that work",
+        runs_models=True,
     )
     tokenize.add_argument("codebook", metavar="CODEBOOK", help="its folder, or a model that carries it")
     tokenize.add_argument("dataset", metavar="DATASET", type=Path)

@@ -2,7 +2,8 @@
 
 import json
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Any
 
 from apgrpo_hf.errors import InputError
 
@@ -33,17 +34,42 @@ def demo(args: Namespace) -> None:
 
 
 def prepare(args: Namespace) -> None:
-    from apgrpo_hf.preparation.building import PrepareOptions, as_names
     from apgrpo_hf.workflows.prepare import write_dataset
 
-    options = PrepareOptions(
+    options = replace(_preparation(args), fold=args.fold)
+    manifest = write_dataset(args.corpus, args.source, args.output, options, overwrite=args.overwrite)
+    print(f"Wrote {args.output}: {', '.join(f'{count} {name}' for name, count in manifest.clips.items())}.")
+    for label, count in manifest.problems.items():
+        print(f"{count} {label}: see {args.output / 'problems.jsonl'}")
+
+
+def folds(args: Namespace) -> None:
+    from apgrpo_hf.workflows.folds import Experiment
+
+    experiment = Experiment(
+        args.corpus, args.source, args.output, _preparation(args), args.stage, args.accelerate_config
+    )
+    print(*experiment.run(), sep="\n")
+
+
+def _preparation(args: Namespace) -> Any:
+    from apgrpo_hf.preparation.building import PrepareOptions, as_names
+
+    return PrepareOptions(
         protocol=args.protocol,
-        fold=args.fold,
         seed=args.seed,
         language=args.language,
         reader={
             name: vars(args)[name]
-            for name in ("microphones", "audio_version", "transcripts", "subsets")
+            for name in (
+                "microphones",
+                "audio_version",
+                "transcripts",
+                "subsets",
+                "audio_column",
+                "text_column",
+                "config",
+            )
             if vars(args)[name]
         },
         pseudo_sentences=args.pseudo_sentences,
@@ -55,10 +81,6 @@ def prepare(args: Namespace) -> None:
         batch_size=args.batch_size,
         download=args.download,
     )
-    manifest = write_dataset(args.corpus, args.source, args.output, options, overwrite=args.overwrite)
-    print(f"Wrote {args.output}: {', '.join(f'{count} {name}' for name, count in manifest.clips.items())}.")
-    for label, count in manifest.problems.items():
-        print(f"{count} {label}: see {args.output / 'problems.jsonl'}")
 
 
 def evaluate(args: Namespace) -> None:
@@ -73,6 +95,7 @@ def evaluate(args: Namespace) -> None:
         typical=args.typical,
         judge=DEFAULT_JUDGE if args.judge is True else args.judge,
         snr=args.snr,
+        beams=args.beams,
         rerank=args.rerank,
         ctc_model=args.ctc_model,
         abstain=args.abstain,
@@ -80,7 +103,13 @@ def evaluate(args: Namespace) -> None:
         alpha=ALPHA if args.alpha is None else args.alpha,
     )
     findings = workflow.evaluate(
-        args.model, args.dataset, args.output, options, embed_audio=args.embed_audio, overwrite=args.overwrite
+        args.model,
+        args.dataset,
+        args.output,
+        options,
+        language=args.language,
+        embed_audio=args.embed_audio,
+        overwrite=args.overwrite,
     )
     print(*findings, sep="\n")
 
@@ -102,7 +131,12 @@ def transcribe(args: Namespace) -> None:
     from apgrpo_hf.workflows.transcribe import transcribe_files
 
     recogniser = Recogniser(
-        args.model, args.language, abstain=args.abstain, rerank=args.rerank, ctc_model=args.ctc_model
+        args.model,
+        args.language,
+        abstain=args.abstain,
+        beams=args.beams,
+        rerank=args.rerank,
+        ctc_model=args.ctc_model,
     )
     for text in transcribe_files(
         recogniser, args.audio, args.format, args.output_dir, overwrite=args.overwrite

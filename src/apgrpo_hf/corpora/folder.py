@@ -9,12 +9,18 @@ from typing import NamedTuple
 from apgrpo_hf.corpora import metadata
 from apgrpo_hf.corpora.files import clip_id, folded, list_files, recordings, transcripts_beside
 from apgrpo_hf.corpora.records import CONTROL, Corpus, Problems, Record, Span
-from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold, split_by_transcripts, split_sparingly
+from apgrpo_hf.corpora.splits import (
+    held_out_speakers,
+    refuse_fold,
+    split_by_transcripts,
+    split_sparingly,
+    test_on_all,
+)
 from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.tables import Row
 
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -39,7 +45,7 @@ def read(source: Path, problems: Problems) -> list[Record]:
             )
     entries, drafts = _entries_by_recording(tables, audio, problems), Drafts()
     # Top-level folders name splits only if all of them do: a `test/` among others may test the microphone.
-    folder_splits = {path: _SPLIT_NAMES.get(path.relative_to(source).parts[0].lower()) for path in audio}
+    folder_splits = {path: SPLIT_NAMES.get(path.relative_to(source).parts[0].lower()) for path in audio}
     by_folder = all(folder_splits.values())
     by_column = any(entry.row.get("split") for own in entries.values() for entry in own)
     records = []
@@ -118,9 +124,9 @@ def _entries_by_recording(
             if any(not (entry.span and each.span) or entry.span[0] == each.span[0] for each in earlier):
                 raise InputError(f"{place}: duplicate id, {found[0]} is listed twice.")
             if split := row.get("split"):
-                if split.lower() not in _SPLIT_NAMES:
+                if split.lower() not in SPLIT_NAMES:
                     raise InputError(f"{place}: the split {split!r} is not train, validation or test.")
-                row["split"] = _SPLIT_NAMES[split.lower()]
+                row["split"] = SPLIT_NAMES[split.lower()]
             if speaker := row.get("speaker"):
                 # "Ann" and "ann" are one person, who must not be held out from herself.
                 row["speaker"] = spellings.setdefault(speaker.casefold(), speaker)
@@ -149,6 +155,7 @@ CORPUS = Corpus(
     {
         "seen-speakers": partial(_unless_given, split_by_transcripts),
         "few-held-out": partial(_unless_given, split_sparingly),
+        "all-test": partial(_unless_given, test_on_all),
         "held-out-speakers": held_out_speakers,
     },
 )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 SPLITS = ("train", "validation", "test")
 CONTROL, UNDIAGNOSED = "control", "diagnosis not given"
@@ -32,6 +33,8 @@ class Record:
     """The other files that it was read from."""
     verbatim: str | None = None
     """The transcript with its disfluencies, from a corpus that marks them."""
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    """The source's other columns."""
 
     @property
     def whole(self) -> str:
@@ -103,3 +106,7 @@ class Corpus:
     names_its_takes: bool = False
     """A take has the same name in everyone's copy, whatever the microphone or the processing."""
     language: str = "en"
+    lists_its_files: bool = False
+    """The source says where the audio is, and is not a folder all of whose files should be accounted for."""
+    unpacks: bool = False
+    """`read` also takes a folder in which to write the audio that the source holds within it."""

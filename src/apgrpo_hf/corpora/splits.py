@@ -44,6 +44,11 @@ def as_shipped(records: list[Record], fold: str | None, seed: int) -> None:
     refuse_fold(fold)
 
 
+def test_on_all(records: list[Record], seed: int) -> None:
+    for record in records:
+        record.split = "test"
+
+
 def split_by_transcripts(records: list[Record], seed: int) -> None:
     """Seeded, by take. Scarce transcripts are spent on measuring, since training can do without them."""
     transcribed, others = _takes_by_text(records, seed)
@@ -163,6 +168,11 @@ def five_fold(records: list[Record], fold: str | None, seed: int) -> None:
     ill = set(patients(records))
     order = sorted(shuffled((record.speaker for record in records), seed), key=lambda name: name not in ill)
     _by_participant(records, set(order[int(fold) - 1 :: len(_FOLDS)]), seed)
+
+
+def fold_names(protocol: str, records: list[Record]) -> list[str]:
+    """Any other protocol that has folds holds out one speaker in each."""
+    return list(_FOLDS) if protocol == "five-fold" else patients(records)
 
 
 def _by_participant(records: list[Record], tested: set[str], seed: int) -> None:

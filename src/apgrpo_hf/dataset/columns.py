@@ -1,18 +1,24 @@
 """The columns of a prepared dataset."""
 
 import json
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypedDict
 
 import numpy as np
+import pyarrow as pa
 from datasets import Array2D, Audio, Features, List, Value
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.dataset.manifest import EvidenceSource
+from apgrpo_hf.errors import InputError
 
 # Added by `apgrpo tokenize`.
 TOKEN_COLUMNS = Features({"audio_tokens": List(Value("uint16")), "codebook_id": Value("string")})
+_NAMES_IN_USE = ("anchors", "other_anchors", "ppg", "evidence_id", "completions", "log_metric")
+
+logger = logging.getLogger(__name__)
 
 
 class HeardWord(TypedDict):
@@ -66,6 +72,23 @@ def features(evidence: EvidenceSource | None, *, verbatim: bool = False) -> Feat
         # A feature's `id` survives `load_dataset`, `select` and `map`, and no other metadata does.
         columns["evidence_id"] = Value("string", id=json.dumps(asdict(evidence.public())))
     return Features(columns)
+
+
+def extra_features(rows: Sequence[Mapping[str, Any]], source: object) -> Features:
+    """Of a source's other columns. One that has the name of ours gives way."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    taken = {*features(None, verbatim=True), *TOKEN_COLUMNS, *_NAMES_IN_USE}
+    if clashes := [name for name in names if name in taken]:
+        logger.warning(
+            "%s: leaving out its own %s, since the dataset uses that name.", source, ", ".join(clashes)
+        )
+    kinds = {}
+    for name in (name for name in names if name not in taken):
+        try:
+            kinds[name] = pa.array([row.get(name) for row in rows]).type
+        except (pa.ArrowException, OverflowError) as error:
+            raise InputError(f"{source}: the values of `{name}` are not of one kind ({error}).") from error
+    return Features.from_arrow_schema(pa.schema(kinds))
 
 
 def evidence_source(features: Features) -> EvidenceSource | None:

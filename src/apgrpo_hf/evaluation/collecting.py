@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 from apgrpo_hf.errors import InputError
@@ -59,6 +60,9 @@ def pool_folds(folders: Sequence[Path]) -> Comparison:
         names = {fold.systems[key]["model"] for fold in folds}
         name = system["model"] if len(names) == 1 else f"{len(names)} folds' models"
         systems[key] = {"model": name, "base_model": system["base_model"], "method": system["method"]}
+        if all(experiments := [fold.systems[key].get("experiment") for fold in folds]):
+            seeds = [fold.systems[key]["seeds"] for fold in folds]
+            systems[key] |= {"experiment": " ".join(sorted(map(str, experiments))), "seeds": seeds}
     data = {key: first.metrics[key] for key in (*_DATA, *_OPTIONS)}
     return Comparison(data, systems, [row for fold in folds for row in fold.rows])
 
@@ -80,7 +84,7 @@ class _Fold:
 
 def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
     """A row for each backbone and method, baselines included, and four columns for each test set."""
-    cells: dict[tuple[str, str], dict[str, dict[str, Any]]] = {}
+    cells: dict[tuple[str, str], dict[str, list[dict[str, Any]]]] = {}
     titles: dict[tuple[Any, ...], str] = {}
     for folder in folders:
         metrics = read_metrics(folder)
@@ -89,12 +93,7 @@ def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
                 continue
             title = _title(titles, metrics | part, population)
             for system in filter(None, (part.get(BASELINE), part)):
-                row = cells.setdefault((system["base_model"], system["method"]), {})
-                if title in row and row[title]["model"] != system["model"]:
-                    row = cells.setdefault(
-                        (system["base_model"], f"{system['method']} ({system['model']})"), {}
-                    )
-                row[title] = system
+                _place(system, title, cells)
     if not cells:
         raise InputError("None of these evaluations has references, so there is no WER to compare.")
     table = [
@@ -109,6 +108,26 @@ def comparison_table(folders: Sequence[Path]) -> list[list[str]]:
     ):
         table.append([*label, *(_cell(row.get(title), key) for title in titles.values() for key in _COLUMNS)])
     return table
+
+
+def _place(
+    system: dict[str, Any], title: str, cells: dict[tuple[str, str], dict[str, list[dict[str, Any]]]]
+) -> None:
+    """Beside its other seeds if there are some. A different run of the same method gets a row of its own."""
+    base, method = system["base_model"], system["method"]
+    for (own_base, _), row in cells.items():
+        runs = row.get(title, [])
+        if runs and (own_base, runs[0]["method"]) == (base, method):
+            if any(
+                (run["model"], run.get("seeds")) == (system["model"], system.get("seeds")) for run in runs
+            ):
+                return
+            is_repeat = system.get("experiment") and system["experiment"] == runs[0].get("experiment")
+            if is_repeat and all(run["seeds"] != system["seeds"] for run in runs):
+                runs.append(system)
+                return
+    label = f"{method} ({system['model']})" if title in cells.get((base, method), ()) else method
+    cells.setdefault((base, label), {})[title] = [system]
 
 
 def _title(titles: dict[tuple[Any, ...], str], metrics: dict[str, Any], population: str) -> str:
@@ -129,10 +148,12 @@ def _title(titles: dict[tuple[Any, ...], str], metrics: dict[str, Any], populati
     return titles[identity]
 
 
-def _cell(system: dict[str, Any] | None, key: str) -> str:
-    if system is None:
+def _cell(runs: list[dict[str, Any]] | None, key: str) -> str:
+    if not runs:
         return ""
-    return f"{system[key]:.4f}{' (trained on these takes)' if system['seen_clips'] and key == 'wer' else ''}"
+    values = [run[key] for run in runs]
+    text = f"{fmean(values):.4f}" + (f" ± {stdev(values):.4f} ({len(runs)} seeds)" if len(runs) > 1 else "")
+    return text + " (trained on these takes)" * (key == "wer" and any(run["seen_clips"] for run in runs))
 
 
 def as_markdown(table: list[list[str]]) -> str:

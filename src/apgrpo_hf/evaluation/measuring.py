@@ -19,6 +19,7 @@ from apgrpo_hf.evaluation.comparison import (
     anchor_key,
     download_key,
 )
+from apgrpo_hf.evaluation.hypotheses import read_hypotheses
 from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.inference.batches import Transcribe, transcribe_clips
 from apgrpo_hf.inference.predicting import Prediction
@@ -28,6 +29,8 @@ from apgrpo_hf.metrics.meaning import Judge
 from apgrpo_hf.metrics.ras import ALPHA
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.models.run import Lineage, seen_takes, weights_digest
+from apgrpo_hf.policies.abilities import SearchesBeams
+from apgrpo_hf.policies.loading import family_of, has_family
 
 _CARRIED = (
     "id",
@@ -47,6 +50,7 @@ _CARRIED = (
 class EvaluateOptions:
     split: str = "test"
     baseline: str | None = None
+    """A model, or a file of another system's transcripts."""
     downloads: Sequence[str] = ()
     """More models to set beside the baseline."""
     typical: Path | None = None
@@ -58,6 +62,8 @@ class EvaluateOptions:
     validation split, or wherever the `reference` shows it to be wrong."""
     alpha: float = ALPHA
     normaliser: str = "spoken"
+    beams: int = 1
+    """For the model and, if it can search too, for its baseline."""
     rerank: bool = False
     ctc_model: str | None = None
 
@@ -77,9 +83,19 @@ class Measurement:
         evidence, ctc_model = dataset.manifest.evidence, options.ctc_model
         if options.rerank and evidence:
             ctc_model = ctc_model or evidence.ctc_model
-        self._jobs = {MODEL: Transcribe(model, self._language, options.snr, options.rerank, ctc_model)}
-        if options.baseline:
-            self._jobs[BASELINE] = Transcribe(options.baseline, self._language, options.snr)
+        self._jobs = {
+            MODEL: Transcribe(model, self._language, options.snr, options.rerank, ctc_model, options.beams)
+        }
+        self._given: list[list[Prediction]] = []
+        if options.baseline and Path(options.baseline).is_file():
+            self._given = [
+                read_hypotheses(Path(options.baseline), part.clips["id"][:]) for part in self._parts
+            ]
+        elif options.baseline:
+            beams = options.beams if _searches_beams(options.baseline) else 1
+            self._jobs[BASELINE] = Transcribe(
+                options.baseline, self._language, options.snr, beams=beams, may_be_foreign=True
+            )
         for index, name in enumerate(options.downloads):
             self._jobs[download_key(index)] = Transcribe(name, self._language, options.snr)
         for job in self._jobs.values():
@@ -97,7 +113,7 @@ class Measurement:
 
     def run(self) -> Comparison:
         options, manifest = self._options, self._dataset.manifest
-        systems = {key: _describe(job.model) for key, job in self._jobs.items()}
+        systems = {key: _describe(job) for key, job in self._jobs.items()}
         abstain = self._tuned_threshold() if options.abstain == "tuned" else options.abstain
         systems[MODEL]["method"] += self._note_decoding(abstain)
         for key in list(self._jobs):
@@ -105,6 +121,10 @@ class Measurement:
             job = self._jobs.pop(key)
             for part in self._parts:
                 part.add(key, job.model, transcribe_clips(job, part.clips), abstain if key == MODEL else None)
+        for part, given in zip(self._parts, self._given, strict=False):
+            name = Path(str(options.baseline)).name
+            part.add(BASELINE, str(options.baseline), given)
+            systems[BASELINE] = {"model": name, "base_model": name, "method": "as given"}
         # The anchor models heard the clips without the noise.
         if manifest.evidence and "anchors" in self._parts[0].clips.column_names and options.snr is None:
             systems |= self._add_anchor_models()
@@ -214,14 +234,23 @@ def _describe_overlap(overlap: dict[str, int]) -> list[str]:
     ]
 
 
-def _describe(name: str) -> dict[str, Any]:
+def _searches_beams(model: str) -> bool:
+    config = Checkpoint(model).base.config
+    return has_family(config) and issubclass(family_of(config, model), SearchesBeams)
+
+
+def _describe(job: Transcribe) -> dict[str, Any]:
+    name = job.model
     checkpoint = Checkpoint(name)
     lineage = Lineage.of(checkpoint)
     method = " + ".join(stage.title for stage in lineage.stages)
     return {
         "model": name,
         "base_model": lineage.origin,
-        "method": method or ("adapter" if checkpoint.is_adapter else "zero-shot"),
+        "method": (method or ("adapter" if checkpoint.is_adapter else "zero-shot"))
+        + f", {job.beams} beams" * (job.beams > 1),
+        "experiment": lineage.experiment,
+        "seeds": [stage.settings.get("seed") for stage in lineage.stages],
         "adapter_digest": weights_digest(name),
     }
 

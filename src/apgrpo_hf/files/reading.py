@@ -68,3 +68,8 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         if not isinstance(row, dict):
             raise InputError(f"{path}, line {number}: expected a JSON object.")
         yield number, row
+
+
+def is_hub_id(name: str | Path) -> bool:
+    """A mistyped folder's name, which may be a patient's, is not sent anywhere if its parent is here."""
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(name))) and not Path(name).parent.exists()

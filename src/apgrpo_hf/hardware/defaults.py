@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import psutil
 import torch
 
+from apgrpo_hf.hardware.devices import best_device
+
 BATCH_SIZE = 8
 PARAKEET = "nvidia/parakeet-ctc-0.6b"
 _SMALL, _TURBO, _LARGE = "openai/whisper-small", "openai/whisper-large-v3-turbo", "openai/whisper-large-v3"
@@ -26,9 +28,9 @@ class Defaults:
 
 
 def defaults() -> Defaults:
-    if not torch.cuda.is_available():
+    if (device := best_device()).type != "cuda":
         has_room = psutil.virtual_memory().total >= _LEAST_MEMORY_FOR_LARGE_MODELS
         return Defaults(_TURBO if has_room else _SMALL, _SMALL, 200)
-    if torch.cuda.get_device_properties(0).total_memory >= 22 * 2**30:
+    if torch.cuda.get_device_properties(device).total_memory >= 22 * 2**30:
         return Defaults(_LARGE, _LARGE, 2000)
     return Defaults(_TURBO, _SMALL, 1000)

@@ -5,18 +5,34 @@ import os
 import psutil
 import torch
 
+from apgrpo_hf.errors import InputError
+from apgrpo_hf.hardware import DEVICE_SETTING
+
 
 def best_device() -> torch.device:
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    if device.type == "cuda":
+    """Any other than these two is untested, and must be asked for."""
+    name = os.environ.get(DEVICE_SETTING) or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"{name!r} is no device. Give one such as cpu, cuda, cuda:1 or mps.") from error
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if device.type not in ("cpu", accelerator and accelerator.type):
+        raise InputError(f"torch sees no {device.type} device here.")
+    if device.type == "cuda" and device.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
     return device
+
+
+def describe_device(device: torch.device, processes: int) -> str:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"the {device.type.upper()}"
+    return name + f", in {processes} processes" * (processes > 1)
 
 
 def has_fast_bfloat16_cpu() -> bool:
     """Such a CPU trains twice as fast in bfloat16, and any other far more slowly."""
     features = torch.cpu.get_capabilities()
-    return not torch.accelerator.is_available() and any(map(features.get, ("avx512_bf16", "amx_bf16")))
+    return best_device().type == "cpu" and any(map(features.get, ("avx512_bf16", "amx_bf16")))
 
 
 def set_training_threads(threads: int | None) -> None:

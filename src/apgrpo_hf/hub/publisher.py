@@ -1,10 +1,9 @@
-"""What becomes of a run once it is trained: its card, and a push if one was asked for."""
+"""Pushes a run once it is trained, if that was asked for."""
 
 import logging
 from dataclasses import dataclass
 
 from apgrpo_hf.files.outputs import OutputFolder
-from apgrpo_hf.hub.cards import write_card
 from apgrpo_hf.hub.pushing import Destination, check_access, public_base_model, push_run
 
 logger = logging.getLogger(__name__)
@@ -23,7 +22,6 @@ class Publisher:
                 public_base_model(adapter_base, self.base_model)
             check_access(self.destination)
 
-    def finish(self, output: OutputFolder) -> None:
-        write_card(output)
+    def push(self, output: OutputFolder) -> None:
         if self.destination:
             logger.info("Pushed to %s.", push_run(output.path, self.destination, self.base_model))

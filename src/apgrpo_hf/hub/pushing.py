@@ -125,12 +125,20 @@ def check_access(destination: Destination, repo_type: str = "model") -> None:
     """Find a bad token or a public repository now, and not after hours of training."""
     api = HfApi(token=require_token(destination))
     with _explained(destination):
-        if api.whoami().get("auth", {}).get("accessToken", {}).get("role") == "read":
+        account = api.whoami()
+        if account.get("auth", {}).get("accessToken", {}).get("role") == "read":
             raise InputError("The Hugging Face token may only read. Log in with one that may write.")
         try:
             _require_visibility(api, destination, repo_type)
         except RepositoryNotFoundError:
-            return
+            owners = [account["name"], *(each["name"] for each in account.get("orgs", ()))]
+            if destination.repo_id.partition("/")[0].casefold() not in map(str.casefold, owners):
+                raise InputError(
+                    f"You are logged in as {account['name']}, who cannot make {destination.repo_id}. "
+                    f"Name it under {' or '.join(owners)}."
+                ) from None
+        else:
+            api.auth_check(destination.repo_id, repo_type=repo_type, write=True)
 
 
 def send(parcel: Parcel, destination: Destination) -> str:
@@ -139,7 +147,7 @@ def send(parcel: Parcel, destination: Destination) -> str:
     api = HfApi(token=require_token(destination))
     repo: dict[str, Any] = {"repo_id": destination.repo_id, "repo_type": parcel.repo_type}
     with _explained(destination):
-        sdk = "gradio" if parcel.repo_type == "space" else None
+        sdk = "static" if parcel.repo_type == "space" else None
         address = api.create_repo(**repo, private=not destination.public, exist_ok=True, space_sdk=sdk)
         # `private` does nothing to a repository that exists.
         info = _require_visibility(api, destination, parcel.repo_type)
@@ -188,7 +196,7 @@ def _explained(destination: Destination) -> Iterator[None]:
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = (
             "the Hub refused the token. Run `hf auth login`"
-            if status in (401, 403)
+            if status == 401
             else " ".join(str(error).split())
         )
         raise InputError(

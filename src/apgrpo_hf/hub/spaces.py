@@ -11,11 +11,8 @@ from apgrpo_hf.hub.pushing import Parcel
 _PACKAGE = Path(__file__).parents[1]
 _OWN_IMPORT = re.compile(r"^from apgrpo_hf\.([\w.]+) import", re.MULTILINE)
 _ANY_IMPORT = re.compile(r"^\s*(?:from|import) ([a-z]\w*)", re.MULTILINE)
-_APP = """import evaluate
-from evaluate.utils import launch_gradio_widget
-
-launch_gradio_widget(evaluate.load("./{name}.py"))
-"""
+# `evaluate.load` only fetches a Space's files, and a static Space is free.
+_PAGE = "<!doctype html><title>{name}</title><p>A metric for <code>evaluate.load</code>. See README.md.</p>\n"
 
 
 def metric_parcel(name: str) -> Parcel:
@@ -46,7 +43,7 @@ def metric_parcel(name: str) -> Parcel:
         f"{module}.py": _OWN_IMPORT.sub(lambda found: f"from .{_flat(found[1])} import", source)
         for module, source in sources.items()
     }
-    texts |= {"app.py": _APP.format(name=name), "requirements.txt": "\n".join(needed) + "\n"}
+    texts |= {"index.html": _PAGE.format(name=name), "requirements.txt": "\n".join(needed) + "\n"}
     return Parcel(
         "space", {"README.md": folder / "README.md"} | {file: text.encode() for file, text in texts.items()}
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from datasets import Dataset
@@ -11,8 +12,11 @@ from apgrpo_hf.audio import decoding
 from apgrpo_hf.audio.perturbation import add_white_noise, seed_of
 from apgrpo_hf.hardware.defaults import BATCH_SIZE
 from apgrpo_hf.hardware.team import spread
+from apgrpo_hf.inference.foreign import PipelineRecogniser
 from apgrpo_hf.inference.predicting import Prediction
 from apgrpo_hf.inference.recogniser import Recogniser
+from apgrpo_hf.models.checkpoint import Checkpoint
+from apgrpo_hf.policies.loading import has_family
 
 
 @dataclass
@@ -24,10 +28,15 @@ class Transcribe:
     snr: float | None = None
     rerank: bool = False
     ctc_model: str | None = None
+    beams: int = 1
+    may_be_foreign: bool = False
 
     @cached_property
-    def recogniser(self) -> Recogniser:
-        return Recogniser(self.model, self.language, rerank=self.rerank, ctc_model=self.ctc_model)
+    def recogniser(self) -> Recogniser | PipelineRecogniser:
+        if self.may_be_foreign and not has_family(Checkpoint(self.model).base.config):
+            return PipelineRecogniser(self.model)
+        options: dict[str, Any] = {"beams": self.beams, "rerank": self.rerank, "ctc_model": self.ctc_model}
+        return Recogniser(self.model, self.language, **options)
 
     def __call__(self, clips: list[tuple[str, bytes]]) -> list[Prediction]:
         """Each FLAC comes with its clip's id, which seeds its noise."""

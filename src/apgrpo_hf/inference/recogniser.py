@@ -19,6 +19,7 @@ from apgrpo_hf.inference.predicting import Prediction, predictions_of
 from apgrpo_hf.inference.reranking import Reranker
 from apgrpo_hf.inference.subtitles import FORMATS, Segment, speech_times
 from apgrpo_hf.metrics.abstaining import below_threshold
+from apgrpo_hf.policies.abilities import SearchesBeams
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.completions import Word
 from apgrpo_hf.policies.loading import PolicySource, load_for_inference
@@ -38,9 +39,10 @@ class Recogniser:
         model: A run's folder, a model's folder or a Hub id.
         language: A code such as `en`. By default the run's own, or else English.
         abstain: Show each word below this probability as a gap.
+        beams: Search with this many beams, and not greedily. Not for CTC models.
         rerank: Let the reward choose among several transcripts of each piece.
         ctc_model: The CTC model that `rerank` listens with.
-        device: By default a GPU if there is one.
+        device: By default a GPU if there is an NVIDIA one, and else the CPU.
 
     Example:
         ```python
@@ -60,6 +62,7 @@ class Recogniser:
         language: str | None = None,
         *,
         abstain: float | None = None,
+        beams: int = 1,
         rerank: bool = False,
         ctc_model: str | None = None,
         device: torch.device | str | None = None,
@@ -69,7 +72,11 @@ class Recogniser:
         if ctc_model and not rerank:
             raise InputError("A CTC model is used only to rerank. Ask for that, or leave it out.")
         self._source, self._abstain, self._device = PolicySource(model, language), abstain, device
-        self.language = self._source.language
+        if beams < 1 or (beams > 1 and rerank):
+            raise InputError(f"`beams` is 1 or more, and only 1 with `rerank`, not {beams}.")
+        if beams > 1 and not issubclass(self._source.family, SearchesBeams):
+            raise InputError(f"{model} decides each frame alone, so it takes no beam search.")
+        self.language, self._beams = self._source.language, beams
         self._evidence = describe_source([str(model)], ctc_model, self.language) if rerank else None
 
     def __call__(self, audio: Audio, sampling_rate: int = SAMPLE_RATE) -> str:
@@ -99,6 +106,8 @@ class Recogniser:
         """For one batch of 16 kHz clips, each short enough for the model."""
         if self._reranker:
             return self._reranker(clips)
+        if self._beams > 1 and isinstance(self._policy, SearchesBeams):
+            return predictions_of(self._policy, self._policy.beam_search(clips, self._beams))
         return predictions_of(self._policy, self._policy.greedy(clips))
 
     @cached_property

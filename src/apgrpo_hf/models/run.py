@@ -24,6 +24,7 @@ from apgrpo_hf.models.checkpoint import (
 FORMAT_VERSION = 1
 SUMMARY, SEEN_TAKES, SETTINGS, CARD = "run.json", "seen_takes.json", "settings.json", "README.md"
 TRAINER_STATE, CHECKPOINT_STATE = "trainer_state.json", "speech_trainer_state.json"
+COMPLETIONS = "completions"
 CHOOSER_NAMES = {"reward": "reward", "wer": "WER", "ras": "RAS"}
 FEATURES = "preprocessor_config.json"
 PROCESSOR_FILES = (
@@ -32,7 +33,7 @@ PROCESSOR_FILES = (
 )
 _VOCABULARY_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", "added_tokens.json"),
-    *("special_tokens_map.json", CODEBOOK_SETTINGS, CODEBOOK_WEIGHTS),
+    *("special_tokens_map.json", "tekken.json", CODEBOOK_SETTINGS, CODEBOOK_WEIGHTS),
 )
 _ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS)
 _WHOLE_MODEL_FILES = (MODEL_CONFIG, "generation_config.json", MODEL_WEIGHTS, *PROCESSOR_FILES)
@@ -134,6 +135,12 @@ class Lineage:
             run.language if run else "en",
         )
 
+    @property
+    def experiment(self) -> str | None:
+        """The same for runs that differ only in their seeds. None unless a recipe made every stage."""
+        recipes = [stage.settings.get("recipe_id") for stage in self.stages]
+        return "+".join(map(str, recipes)) if recipes and all(recipes) else None
+
     def includes(self, name: str, fingerprint: str) -> bool:
         """A model whose path was withheld is known by its fingerprint."""
         if name != LOCAL_MODEL:
@@ -201,6 +208,6 @@ def _version_1_files(folder: Path) -> Iterator[str]:
 
 RUN = Contents(
     "run",
-    (*_RECORDS, *_ADAPTER_FILES, *_WHOLE_MODEL_FILES, *_VOCABULARY_FILES, "checkpoint-[0-9]*"),
+    (*_RECORDS, *_ADAPTER_FILES, *_WHOLE_MODEL_FILES, *_VOCABULARY_FILES, COMPLETIONS, "checkpoint-[0-9]*"),
     _version_1_files,
 )

@@ -1,5 +1,6 @@
 """Loads a `transformers` model whole, or not at all."""
 
+import gc
 from typing import Any
 
 from safetensors import SafetensorError
@@ -25,6 +26,8 @@ def keep_weights_whole() -> None:
 def load_model(model_class: Any, name: str, *, unused: tuple[str, ...] = (), **options: Any) -> Any:
     """transformers would only warn of a missing weight, and make it random. Those in `unused` may be."""
     keep_weights_whole()
+    # A model that is no longer used may refer to itself, and would lie in memory beside this one.
+    gc.collect()
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:

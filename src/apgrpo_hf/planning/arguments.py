@@ -66,7 +66,7 @@ class RunArguments(_ProcessArguments, ModelConfig):
     """TRL's `ModelConfig`, with the defaults that suit speech."""
 
     model_name_or_path: str = field(metadata={"help": "A Hub id, a model's folder, or a run to continue."})
-    dataset_name: str = field(metadata={"help": "A folder made by `apgrpo prepare`."})
+    dataset_name: str = field(metadata={"help": "A folder made by `apgrpo prepare`, or its Hub id."})
     method: str = "grpo"
     codebook: str | None = field(default=None, metadata={"help": "For a text model that does not hear yet."})
     clips: str = field(default="natural", metadata={"choices": ["natural", "pseudo-sentences", "all"]})

@@ -28,7 +28,7 @@ def describe_run(args: Any, policy: Policy | None, clips: Dataset, validation: D
     stage = args.deepspeed_plugin.zero_stage if args.deepspeed_plugin else 0
     size, accumulation = args.per_device_train_batch_size, args.gradient_accumulation_steps
     steps_an_epoch = math.ceil(math.ceil(len(clips) / (size * args.world_size)) / accumulation)
-    steps_an_epoch *= getattr(args, "num_ppo_epochs", 1)
+    steps_an_epoch *= args.steps_a_rollout
     steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * steps_an_epoch)
     group = getattr(args, "num_generations", 1)
     lines = [
@@ -39,7 +39,9 @@ def describe_run(args: Any, policy: Policy | None, clips: Dataset, validation: D
         f"Steps: {steps}, at {steps_an_epoch} an epoch.",
     ]
     memory = (
-        _describe_memory(_memory(policy, args, stage, group, max(clips["duration"])), args) if policy else []
+        _describe_memory(estimate_memory(policy, args, stage, group, max(clips["duration"])), args)
+        if policy
+        else []
     )
     return [*lines, *memory, "The checks passed. Nothing was written."]
 
@@ -89,7 +91,7 @@ def empty_policy(
     return policy
 
 
-def _memory(policy: Policy, args: Any, stage: int, group: int, seconds: float) -> dict[str, float]:
+def estimate_memory(policy: Policy, args: Any, stage: int, group: int, seconds: float) -> dict[str, float]:
     assert isinstance(policy, EstimatesMemory)
     trained = sum(weight.numel() for weight in policy.parameters() if weight.requires_grad)
     frozen = sum(weight.nbytes for weight in policy.parameters() if not weight.requires_grad)

@@ -1,5 +1,7 @@
 """A speech recipe, checked as far as can be without weights, and then run."""
 
+import hashlib
+import json
 import logging
 from contextlib import nullcontext
 from pathlib import Path
@@ -9,6 +11,7 @@ import torch
 from transformers import PrinterCallback, ProgressCallback
 from trl import get_peft_config, get_quantization_config
 
+from apgrpo_hf.dataset.fetching import dataset_folder
 from apgrpo_hf.dataset.manifest import Manifest
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
@@ -46,7 +49,7 @@ class SpeechPlan:
     def __init__(self, trainer_class: type[SpeechTrainer], recipe: SpeechRecipe) -> None:
         self._trainer_class, self._recipe = trainer_class, recipe
         run, args = recipe.run, recipe.training
-        self._dataset = dataset = PreparedDataset.open(run.dataset_name)
+        self._dataset = dataset = PreparedDataset.open(dataset_folder(run.dataset_name))
         self._source = PolicySource(run.checkpoint, dataset.manifest.language, run.codebook)
         self._output = OutputFolder(Path(args.output_dir), RUN)
         self._is_resuming = holds_run(recipe) and not (self._output.path / SUMMARY).exists()
@@ -87,7 +90,6 @@ class SpeechPlan:
                 write_json(self._output.file(SETTINGS), _settings(self._recipe))
             trainer.accelerator.wait_for_everyone()
             trainer.train(str(checkpoint) if checkpoint else None)
-            trainer.accelerator.wait_for_everyone()
 
     def _check_output(self) -> None:
         run, args = self._recipe.run, self._recipe.training
@@ -130,6 +132,7 @@ class SpeechPlan:
             **self._inputs,
         )
         trainer.data_description = run.describe_data(self._dataset.manifest)
+        trainer.recipe_id = _recipe_id(self._recipe)
         return trainer
 
 
@@ -146,9 +149,15 @@ def _settings(recipe: SpeechRecipe) -> dict[str, Any]:
     return run.other_inputs() | {
         "recipe": {key: value for key, value in recipe.given.items() if not key.startswith("hub_")},
         "launch": [args.world_size, args.deepspeed_plugin and args.deepspeed_plugin.zero_stage],
-        "dataset": Manifest.read(Path(run.dataset_name)).content_id,
+        "dataset": Manifest.read(dataset_folder(run.dataset_name)).content_id,
         "model": run.checkpoint.fingerprint(),
     }
+
+
+def _recipe_id(recipe: SpeechRecipe) -> str:
+    settings = _decisive(_settings(recipe))
+    keys = {key: value for key, value in settings["recipe"].items() if key not in ("seed", "data_seed")}
+    return hashlib.sha256(json.dumps([keys, settings["dataset"]], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _decisive(settings: dict[str, Any]) -> dict[str, Any]:

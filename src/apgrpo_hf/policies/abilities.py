@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from apgrpo_hf.models.checkpoint import Checkpoint
+from apgrpo_hf.policies.completions import Completions
 
 
 class Abstains(ABC):
@@ -32,6 +33,14 @@ class PredictsValues(ABC):
 
     @abstractmethod
     def add_value_head(self) -> nn.Linear: ...
+
+
+class SearchesBeams(ABC):
+    """It writes token by token, so that its likeliest text need not be its greedy one."""
+
+    @abstractmethod
+    def beam_search(self, clips: Sequence[np.ndarray], beams: int) -> Completions:
+        """The best text found for each clip, as groups of one."""
 
 
 class HearsFrames(ABC):

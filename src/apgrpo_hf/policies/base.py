@@ -30,6 +30,8 @@ class Usage:
     """On the audio's encoding, when `forward` runs in training mode."""
     distortion: Distortion | None = None
     """What a family that takes `spec_augment` does to its features."""
+    max_completion_length: int | None = None
+    """A family that writes token by token stops a sample there, if not before."""
     in_lockstep: bool = False
     """Under ZeRO-3, `forward` must call the same modules equally often on every process."""
 

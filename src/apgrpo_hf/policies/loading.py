@@ -27,20 +27,28 @@ FAMILIES = {
     "qwen2_5_omni": "audio_lm.qwen_omni.QwenOmniPolicy",
     "qwen2_5_omni_thinker": "audio_lm.qwen_omni.QwenOmniPolicy",
     "audioflamingo3": "audio_lm.audio_flamingo.AudioFlamingoPolicy",
+    "qwen3_asr": "audio_lm.qwen.Qwen3ASRPolicy",
+    "qwen2_audio": "audio_lm.qwen.Qwen2AudioPolicy",
+    "voxtral": "audio_lm.voxtral.VoxtralPolicy",
+    "granite_speech": "audio_lm.granite.GraniteSpeechPolicy",
     **dict.fromkeys(MODEL_FOR_CTC_MAPPING_NAMES, "ctc.policy.CTCPolicy"),
 }
 _TEXT_MODELS = "text_lm.policy.CausalLMPolicy"
 
 
+def has_family(config: dict[str, Any]) -> bool:
+    architectures = config.get("architectures") or ()
+    is_text_model = any(each.endswith(("ForCausalLM", "LMHeadModel")) for each in architectures)
+    return config.get("model_type") in FAMILIES or is_text_model
+
+
 def family_of(config: dict[str, Any], name: str) -> type[Policy]:
     kind = config.get("model_type", "")
-    is_text_model = any(
-        each.endswith(("ForCausalLM", "LMHeadModel")) for each in config.get("architectures") or ()
-    )
-    if kind not in FAMILIES and not is_text_model:
+    if not has_family(config):
         raise InputError(
             f"{name} is a {kind} model. The supported families: Whisper, CTC models such as Parakeet and "
-            "wav2vec2, Qwen2.5-Omni, Audio Flamingo 3, and causal language models."
+            "wav2vec2, Qwen2.5-Omni, Qwen2-Audio, Qwen3-ASR, Audio Flamingo 3, Voxtral, Granite Speech, and "
+            "causal language models."
         )
     module, _, policy = FAMILIES.get(kind, _TEXT_MODELS).rpartition(".")
     return getattr(import_module(f"{__package__}.{module}"), policy)

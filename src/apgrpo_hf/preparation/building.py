@@ -8,7 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+from datasets import Features
 
 from apgrpo_hf.audio.speech import holds_speech
 from apgrpo_hf.corpora import CORPORA, audit
@@ -16,7 +19,7 @@ from apgrpo_hf.corpora.files import list_files
 from apgrpo_hf.corpora.pseudo_sentences import pseudo_sentences
 from apgrpo_hf.corpora.records import SPLITS, WORD, Clip, Corpus, Problems, Record
 from apgrpo_hf.corpora.screening import Screening
-from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS
+from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, fold_names
 from apgrpo_hf.dataset import columns, writing
 from apgrpo_hf.dataset.manifest import MANIFEST, EvidenceSource, Manifest
 from apgrpo_hf.errors import InputError
@@ -25,7 +28,7 @@ from apgrpo_hf.evidence.listening import Listener
 from apgrpo_hf.evidence.reuse import recover_evidence
 from apgrpo_hf.evidence.source import describe_source
 from apgrpo_hf.files.outputs import OutputFolder, require_space
-from apgrpo_hf.files.reading import require_unambiguous
+from apgrpo_hf.files.reading import is_hub_id, require_unambiguous
 from apgrpo_hf.files.writing import write_json_lines, write_text
 from apgrpo_hf.hardware.defaults import BATCH_SIZE, defaults
 from apgrpo_hf.hub.cards import dataset_card
@@ -70,8 +73,10 @@ def build_dataset(corpus_name: str, source: Path, output: OutputFolder, options:
     options = replace(options, language=options.language or corpus.language)
     if corpus.download and options.download:
         corpus.download(source)
-    source, problems = source.resolve(), Problems()
-    records = corpus.read(source, problems, **options.reader)
+    source, problems = source if corpus.unpacks and is_hub_id(source) else source.resolve(), Problems()
+    scratch = [output.file(writing.UNFINISHED).resolve() / "unpacked"] if corpus.unpacks else []
+    records = corpus.read(source, problems, *scratch, **options.reader)
+    extras = columns.extra_features([record.extras for record in records], source)
     if options.pseudo_sentences and not any(record.kind == WORD for record in records):
         raise InputError(f"--pseudo-sentences needs recordings of single words, and {source} has none.")
     require_unambiguous({path for record in records for path in record.companions}, options.language)
@@ -79,7 +84,7 @@ def build_dataset(corpus_name: str, source: Path, output: OutputFolder, options:
     work.mkdir(exist_ok=True)
     with closing(Journal(work / writing.JOURNAL)) as journal:
         preparation = _Preparation(corpus_name, protocol, source, output.path, options, problems, journal)
-        manifest = preparation.run(records)
+        manifest = preparation.run(records, extras)
     # An earlier dataset stays whole until its replacement is written. Its manifest marks it as finished.
     output.remove([MANIFEST, *output.own().keys() - {writing.UNFINISHED}])
     output.clear_cache()
@@ -91,6 +96,21 @@ def build_dataset(corpus_name: str, source: Path, output: OutputFolder, options:
     manifest.write(output.file(MANIFEST).parent)
     output.remove([writing.UNFINISHED])
     return manifest
+
+
+def folds_of(corpus_name: str, source: Path, options: PrepareOptions) -> list[str]:
+    corpus, protocol = _check_request(corpus_name, options)
+    if corpus.download and options.download:
+        corpus.download(source)
+    with TemporaryDirectory() as scratch:
+        unpacked = [Path(scratch)] if corpus.unpacks else []
+        records = corpus.read(
+            source if corpus.unpacks else source.resolve(), Problems(), *unpacked, **options.reader
+        )
+    names = fold_names(protocol, records)
+    # A protocol without folds refuses this one.
+    corpus.protocols[protocol](records, names[0] if names else "1", options.seed)
+    return names
 
 
 def _check_request(name: str, options: PrepareOptions) -> tuple[Corpus, str]:
@@ -125,7 +145,7 @@ class _Preparation:
     problems: Problems
     journal: Journal
 
-    def run(self, records: list[Record]) -> Manifest:
+    def run(self, records: list[Record], extras: Features) -> Manifest:
         """Write the shards into the work folder."""
         options, problems, journal = self.options, self.problems, self.journal
         work, namespace = (
@@ -149,8 +169,11 @@ class _Preparation:
             self._reuse(source, screening.clips)
             listener.divide(screening.shared_transcripts, problems)
         clips = self._split(screening.clips, problems)
-        inputs = (path for path in list_files(self.source) if not path.is_relative_to(self.output.resolve()))
-        audit.count_unused(inputs, records, clips, problems)
+        if not CORPORA[self.corpus].lists_its_files:
+            inputs = (
+                path for path in list_files(self.source) if not path.is_relative_to(self.output.resolve())
+            )
+            audit.count_unused(inputs, records, clips, problems)
         if options.pseudo_sentences:
             clips += list(pseudo_sentences(clips, options.seed, journal.audio, journal.add_audio, problems))
         splits = {name: part for name in SPLITS if (part := [c for c in clips if c.record.split == name])}
@@ -174,8 +197,11 @@ class _Preparation:
         for shard in list(work.glob(writing.SHARDS)):
             shard.unlink()
         features = columns.features(evidence, verbatim=any(clip.record.verbatim for clip in clips))
+        features.update(extras)
         for name, part in splits.items():
-            writing.write_split(work, name, self._rows(part, listener if evidence else None), features)
+            writing.write_split(
+                work, name, self._rows(part, listener if evidence else None, extras), features
+            )
         return Manifest(
             corpus=self.corpus,
             protocol=self.protocol,
@@ -216,13 +242,16 @@ class _Preparation:
             [*self.options.reuse, *beside], source, {clip.audio_key for clip in clips}, self.journal
         )
 
-    def _rows(self, clips: list[Clip], listener: Listener | None) -> Iterator[dict[str, Any]]:
+    def _rows(
+        self, clips: list[Clip], listener: Listener | None, extras: Features
+    ) -> Iterator[dict[str, Any]]:
         for clip in clips:
             audio = {"bytes": self.journal.audio(clip.audio_key), "path": None}
             yield (
                 vars(clip.record)
                 | vars(clip)
                 | {"audio": audio}
+                | {name: clip.record.extras.get(name) for name in extras}
                 | (listener.columns(clip) if listener else {})
             )
 
@@ -257,5 +286,7 @@ def _content_id(clips: list[Clip], source: EvidenceSource | None) -> str:
         # A dataset without the column keeps its id, by which a stopped run knows it.
         if stored["verbatim"] is None:
             del stored["verbatim"]
-        digest.update(json.dumps(stored).encode())
+        if not stored["extras"]:
+            del stored["extras"]
+        digest.update(json.dumps(stored, default=str).encode())
     return digest.hexdigest()[:16]

@@ -14,6 +14,7 @@ from apgrpo_hf.rewards.consensus import ConsensusReward
 from apgrpo_hf.rewards.context import RewardContext
 from apgrpo_hf.rewards.default import DefaultReward
 from apgrpo_hf.rewards.gate import AnchorGate
+from apgrpo_hf.rewards.importing import import_reward
 from apgrpo_hf.rewards.meaning import MeaningReward
 from apgrpo_hf.rewards.options import check_options
 from apgrpo_hf.rewards.published import PublishedReward
@@ -66,11 +67,16 @@ def build_rewards(
     funcs: Sequence[Any], context: RewardContext, settings: dict[str, Any] | None = None
 ) -> list[Any]:
     """Those that are given by name. Any other is a reward already."""
+    funcs = [import_reward(each) if isinstance(each, str) and ":" in each else each for each in funcs]
     names, settings = [each for each in funcs if isinstance(each, str)], settings or {}
     if unknown := [name for name in names if name not in REWARDS]:
-        raise InputError(f"Unknown reward {unknown[0]!r}. The rewards: {', '.join(REWARDS)}.")
+        raise InputError(
+            f"Unknown reward {unknown[0]!r}. The rewards: {', '.join(REWARDS)}, or module:function."
+        )
     if unused := [name for name in settings if name not in names]:
-        raise InputError(f"reward_settings has options for {unused[0]!r}, which is not among the rewards.")
+        raise InputError(
+            f"reward_settings has options for {unused[0]!r}, which is not among the built-in rewards."
+        )
     for name, options in settings.items():
         check_options(name, REWARDS[name], options)
     return [REWARDS[each](context, **settings.get(each, {})) if each in names else each for each in funcs]

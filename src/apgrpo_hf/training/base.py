@@ -24,6 +24,8 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.outputs import require_space
 from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.hardware.devices import describe_device
+from apgrpo_hf.hub.cards import write_card
 from apgrpo_hf.hub.publisher import Publisher
 from apgrpo_hf.hub.pushing import push_run
 from apgrpo_hf.models.checkpoint import Checkpoint
@@ -37,7 +39,7 @@ from apgrpo_hf.training.batches import Batch, ByLength, collate, with_noise
 from apgrpo_hf.training.config import SpeechTrainingConfig
 from apgrpo_hf.training.hooks import HookedTrainer
 from apgrpo_hf.training.inputs import GivenData, GivenModel, call_model_init, refuse_unhonoured
-from apgrpo_hf.training.selection import BY_TRANSCRIPTS, Selection, Validation
+from apgrpo_hf.training.selection import Selection, Validation
 
 _CURVES = ("loss", "reward", "coverage", "mu", "kl")
 _POINTS_A_CURVE = 200
@@ -108,6 +110,8 @@ class SpeechTrainer(HookedTrainer):
         self.loss_is_scaled_for_ga = True
         self.data_description: dict[str, Any] = {}
         """What the card says of the data. It must name no speaker and no path."""
+        self.recipe_id: str | None = None
+        """A digest of the recipe without its seed, by which `compare` knows repeats of one experiment."""
         self.selection = Selection(str(args.metric_for_best_model))
         self._step_metrics: dict[str, list[float]] = defaultdict(list)
 
@@ -165,6 +169,7 @@ class SpeechTrainer(HookedTrainer):
             require_space(
                 self.output.path, 4 * trained * (2 if checkpoint or self.args.save_strategy == "no" else 10)
             )
+            logger.info("Training on %s.", describe_device(self.args.device, self.args.world_size))
             with self._training_conditions():
                 result = super().train(checkpoint)
                 if self.selection.history[-1].step != self.state.global_step:
@@ -212,7 +217,11 @@ class SpeechTrainer(HookedTrainer):
                 self.output, self._seen_takes() if has_learnt else self.policy.lineage.seen_takes
             )
             logger.log(logging.INFO if has_learnt else logging.WARNING, self.selection.verdict())
-            self._publisher.finish(self.output)
+            write_card(self.output)
+        # Before the push, which may take longer than the other processes would wait.
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            self._publisher.push(self.output)
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
@@ -223,17 +232,22 @@ class SpeechTrainer(HookedTrainer):
             self.policy.note_rows(batch.rows, batch.clips)
         with self._distorting():
             inputs = self._make_inputs([self._distorted(batch) for batch in batches])
-        tokens = sum(int(each["completions"].mask.sum()) for each in inputs)
+        tokens = self._divisor(inputs)
         # The mean, not the sum, because gradients are averaged over processes too.
         return inputs, self._sum_over_processes(tokens)[0].to(device) / self.accelerator.num_processes
+
+    def _divisor(self, inputs: list[dict[str, Any]]) -> float:
+        """Of the summed loss, for this process's part of a step."""
+        return sum(int(each["completions"].mask.sum()) for each in inputs)
 
     def _seed(self, clip_id: str, *purpose: str) -> int:
         """From the clip and the step alone, so that neither resuming nor more processes change a draw."""
         return seed_of(self.args.seed, self.state.global_step, clip_id, *purpose)
 
     def _distorting(self) -> AbstractContextManager:
-        """The sampler and the scorer of one step hear the same distortion."""
-        distortion = Distortion(self._seed("features"), self.args.spec_augment_strength)
+        """The sampler and every step that scores its samples hear the same distortion."""
+        step = self.state.global_step - self.state.global_step % self.args.steps_a_rollout
+        distortion = Distortion(seed_of(self.args.seed, step, "features"), self.args.spec_augment_strength)
         return self.policy.using(distortion=distortion if self.args.spec_augment else None)
 
     def _distorted(self, batch: Batch) -> Batch:
@@ -293,7 +307,7 @@ class SpeechTrainer(HookedTrainer):
             helped=selection.best.step > 0 and (selection.metric != "last" or None),
             verdict=selection.verdict(),
             data=self.data_description | {"training_clips": len(self.train_dataset)},
-            settings=self._settings(),
+            settings=self._settings() | ({"recipe_id": self.recipe_id} if self.recipe_id else {}),
             validation=[
                 {"step": entry.step, **entry.metrics, "rejected": entry.rejected}
                 for entry in selection.history
@@ -360,8 +374,7 @@ class SpeechTrainer(HookedTrainer):
             self.policy, dataset, self.args, self.accelerator.autocast, self._clip_metrics
         )
         metrics = validation.mean_figures(heard)
-        if self.selection.metric in BY_TRANSCRIPTS:
-            metrics |= validation.error_figures(heard, dataset, self.policy.language, self.args)
+        metrics |= validation.error_figures(heard, dataset, self.policy.language, self.args)
         scores = validation.clip_scores(heard, dataset, self.policy.language, self.args)
         return Validation(self.state.global_step, metrics, [clip.words for clip in heard], scores=scores)
 

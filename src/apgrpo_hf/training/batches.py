@@ -47,3 +47,23 @@ class ByLength(torch.utils.data.Sampler):
         args, epoch = self._trainer.args, current_epoch(self._trainer)
         generator = torch.Generator().manual_seed(seed_of(args.seed, epoch))
         return iter(get_length_grouped_indices(self._lengths, args.clips_a_step, generator=generator))
+
+
+class RepeatedSteps(torch.utils.data.Sampler):
+    """Shuffles the clips, and gives each step's `steps_a_rollout` times running."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, self._at_once = trainer, trainer.args.clips_a_step
+        self._rollouts = math.ceil(len(trainer.train_dataset) / self._at_once)
+
+    def __len__(self) -> int:
+        return self._rollouts * self._at_once * self._trainer.args.steps_a_rollout
+
+    def __iter__(self) -> Iterator[int]:
+        args, clips = self._trainer.args, len(self._trainer.train_dataset)
+        # From the step, so that the order does not rest on `set_epoch` getting through accelerate's wrappers.
+        epoch = self._trainer.state.global_step // (self._rollouts * args.steps_a_rollout)
+        order = torch.randperm(clips, generator=torch.Generator().manual_seed(seed_of(args.seed, epoch)))
+        # The first clips fill up the last step.
+        steps = order[torch.arange(self._rollouts * self._at_once) % clips].view(self._rollouts, -1)
+        return iter(steps.repeat_interleave(args.steps_a_rollout, dim=0).flatten().tolist())

@@ -1,5 +1,6 @@
 """The trainers' settings. Names follow TRL's, but batch sizes count clips, not completions."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields
 from datetime import timedelta
@@ -10,12 +11,15 @@ from transformers import TrainingArguments
 
 from apgrpo_hf.audio.perturbation import parse_snr
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.hardware import DEVICE_SETTING
+from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.hub.pushing import Destination
 from apgrpo_hf.metrics.ras import ALPHA
 from apgrpo_hf.models.internals import use_one_gpu
 from apgrpo_hf.training.selection import HIGHER_IS_BETTER
 from apgrpo_hf.training.sharding import is_deepspeed_launch, start_deepspeed_on_cpus
 
+_LOSS_TYPES = ("dapo", "grpo", "bnpo", "dr_grpo")
 _UNHONOURED = {
     "the loss is the method's own": (
         "label_smoothing_factor",
@@ -60,6 +64,24 @@ def refuse_unhonoured_keys(args: TrainingArguments, keys: Iterable[str] | None =
             value = getattr(args, key)
             if (keys is None or key in keys) and _stated(value) != _stated(defaults[key]):
                 raise InputError(f"Leave out {key}: {reason}.")
+
+
+def _refuse_a_launch_for_gpus() -> None:
+    """Unless the CPU was asked for, in any of the ways that there are."""
+    setting = os.environ.get
+    is_meant = (
+        "cpu" in (setting(DEVICE_SETTING), setting("DS_ACCELERATOR"))
+        or setting("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        or setting("ACCELERATE_USE_CPU", "").lower() in ("true", "1")
+    )
+    # The count comes from the driver, and so includes a GPU whose driver is too old for this torch.
+    if not is_meant and (
+        is_deepspeed_launch() or int(setting("WORLD_SIZE", "1")) > 1 or torch.cuda.device_count()
+    ):
+        raise InputError(
+            f"This launch is for a GPU, and torch {torch.__version__} can use none here. "
+            "Its driver may be too old. To train on the CPU, set `use_cpu: true`."
+        )
 
 
 def _stated(value: Any) -> Any:
@@ -134,7 +156,9 @@ class SpeechTrainingConfig(TrainingArguments):
             "num_train_epochs",
             "padding_stride",
         )
-        if not torch.accelerator.is_available():
+        self.use_cpu: bool
+        if not self.use_cpu and best_device().type == "cpu":
+            _refuse_a_launch_for_gpus()
             # Otherwise each process would train alone, unaware of the others, and bf16 would be refused.
             self.use_cpu = True
         if self.use_cpu and is_deepspeed_launch():
@@ -146,6 +170,11 @@ class SpeechTrainingConfig(TrainingArguments):
     @property
     def clips_a_step(self) -> int:
         return self.per_device_train_batch_size * self.gradient_accumulation_steps * self.world_size
+
+    @property
+    def steps_a_rollout(self) -> int:
+        """That learn from the same clips and samples."""
+        return 1
 
     @property
     def needs_reference(self) -> bool:
@@ -302,9 +331,20 @@ class SpeechRLConfig(SpeechTrainingConfig):
     kl_interval: int = 50
     epsilon: float = field(default=0.2, metadata={"help": "Clip range of the probability ratio."})
     reward_weights: list[float] | None = field(default=None, metadata={"help": "One a reward; 1 if unset."})
+    epsilon_high: float | None = field(default=None, metadata={"help": "Its upper side; epsilon if unset."})
+    max_completion_length: int | None = field(
+        default=None, metadata={"help": "Stop a sample at this many tokens, if its clip's length has not."}
+    )
+    log_completions: bool = field(
+        default=False,
+        metadata={"help": "At each logging step, write its samples into output_dir/completions."},
+    )
 
     def __post_init__(self) -> None:
         self._require_positive("num_generations", "temperature", "top_p", "epsilon", "kl_interval")
+        self._require_positive(
+            *(key for key in ("epsilon_high", "max_completion_length") if getattr(self, key) is not None)
+        )
         if self.kl_target is not None:
             self._require_positive("kl_target", "beta")
         self._require_at_most(top_p=1, beta=1e6, kl_rate=0.5)
@@ -313,6 +353,10 @@ class SpeechRLConfig(SpeechTrainingConfig):
     @property
     def needs_reference(self) -> bool:
         return self.beta > 0
+
+    @property
+    def clip_range(self) -> tuple[float, float]:
+        return 1 - self.epsilon, 1 + (self.epsilon_high or self.epsilon)
 
 
 @dataclass
@@ -328,6 +372,8 @@ class SpeechGRPOConfig(SpeechRLConfig, ListeningConfig):
         beta: The weight of the KL to the starting policy. With `kl_target` it adapts.
         epsilon: The clip range of the probability ratio.
         reward_weights: One for each reward.
+        loss_type: How tokens are weighed, as in TRL: `dapo`, `grpo`, `bnpo` or `dr_grpo`.
+        num_iterations: Steps that learn from the same samples.
         scale_rewards: `group` divides advantages by their group's spread, and `none` does not.
         listen_again: Before each epoch, the model makes its own part of the evidence anew.
         anchor_sample: Put the anchor model's transcript into each group, in place of one sample.
@@ -343,6 +389,8 @@ class SpeechGRPOConfig(SpeechRLConfig, ListeningConfig):
     """
 
     choosers = ("reward", "wer", "ras", "last")
+    loss_type: str = field(default="dapo", metadata={"choices": list(_LOSS_TYPES)})
+    num_iterations: int = field(default=1, metadata={"help": "Steps that learn from the same samples."})
     scale_rewards: str = field(
         default="group",
         metadata={"choices": ["group", "none"], "help": "Whether a group's spread divides its advantages."},
@@ -364,10 +412,21 @@ class SpeechGRPOConfig(SpeechRLConfig, ListeningConfig):
                 "With listen_again, set metric_for_best_model to last or wer: the validation clips keep the "
                 "untrained model's evidence, by which that model would always score best."
             )
+        if self.loss_type not in _LOSS_TYPES:
+            raise InputError(f"loss_type must be {' or '.join(_LOSS_TYPES)}, not {self.loss_type}.")
+        if self.loss_type == "dr_grpo" and not self.max_completion_length:
+            raise InputError("The dr_grpo loss divides by max_completion_length, so set that.")
+        self._require_positive("num_iterations")
+        if self.num_iterations > 1 and self.train_sampling_strategy != "random":
+            raise InputError("With num_iterations above 1, train_sampling_strategy must be random.")
         if self.num_generations < 2:
             raise InputError("num_generations must be at least 2: samples are judged against each other.")
         self._require_at_most(mu=self.mu_max, mu_learning_rate=1e6, mu_momentum=1, coverage_target=1)
         super().__post_init__()
+
+    @property
+    def steps_a_rollout(self) -> int:
+        return self.num_iterations
 
 
 @dataclass
@@ -408,3 +467,7 @@ class SpeechPPOConfig(SpeechRLConfig):
         self._require_positive("num_ppo_epochs", "cliprange_value")
         self._require_at_most(discount=1, lam=1, vf_coef=1e6)
         super().__post_init__()
+
+    @property
+    def steps_a_rollout(self) -> int:
+        return self.num_ppo_epochs

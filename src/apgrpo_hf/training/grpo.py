@@ -21,8 +21,8 @@ from apgrpo_hf.training.rollouts import RolloutTrainer
 class SpeechGRPOTrainer(RolloutTrainer, ListeningTrainer):
     """AP-GRPO (Zhang et al., arXiv 2606.15540), or GRPO on any other reward.
 
-    Each step samples a group of transcripts for every clip from the current weights, and learns from it
-    once. With the `default` reward, no clip needs a transcript.
+    Each step samples a group of transcripts for every clip from the current weights, and learns from it.
+    With the `default` reward, no clip needs a transcript.
 
     Args:
         model: A Hub id or a folder, a loaded `transformers` or PEFT model, or a policy from `load_policy`.
@@ -78,9 +78,9 @@ class SpeechGRPOTrainer(RolloutTrainer, ListeningTrainer):
             return completions
         return completions.with_first(list(texts), self.policy.completions_of(list(texts.values())))
 
-    def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
+    def _with_advantages(self, rollouts: list[dict[str, Any]]) -> list[dict[str, Any]]:
         self._record("mu", self.multiplier.value)
-        rollouts, total, count = self._roll_out(batches), 0.0, 0.0
+        total, count = 0.0, 0.0
         for each in rollouts:
             coverage = self.rewards.coverage(each["texts"], each["batch"].rows)
             advantages = objective.advantages(
@@ -100,14 +100,24 @@ class SpeechGRPOTrainer(RolloutTrainer, ListeningTrainer):
         # A text that was put into the group has no sampler to stray from, and says nothing of the KL.
         was_sampled = ~completions.log_probs.isnan()
         sampler_log_probs = torch.where(was_sampled, completions.log_probs, log_probs.detach())
-        loss = objective.clipped_loss(log_probs, sampler_log_probs, inputs["advantages"], self.args.epsilon)
+        loss = objective.clipped_loss(
+            log_probs, sampler_log_probs, inputs["advantages"], self.args.clip_range
+        )
         if self.args.beta:
             reference = torch.where(was_sampled, inputs["reference_log_probs"], log_probs.detach())
             loss = loss + inputs["beta"] * objective.kl_estimate(log_probs, reference)
-        return loss[completions.mask].sum()
+        lengths = completions.mask.sum(dim=-1, keepdim=True)
+        weight = {"grpo": 1 / lengths, "bnpo": 1 / lengths.sum()}.get(self.args.loss_type, 1)
+        return torch.where(completions.mask, loss * weight, 0.0).sum()
+
+    def _divisor(self, inputs: list[dict[str, Any]]) -> float:
+        args, texts = self.args, sum(len(each["texts"]) for each in inputs)
+        if args.loss_type == "dapo":
+            return super()._divisor(inputs)
+        return {"grpo": texts, "bnpo": len(inputs)}.get(args.loss_type) or texts * args.max_completion_length
 
     def _settings(self) -> dict[str, Any]:
-        own = self._arguments("scale_rewards", "anchor_sample")
+        own = self._arguments("scale_rewards", "anchor_sample", "loss_type", "num_iterations")
         return super()._settings() | own | {"final_mu": self.multiplier.value}
 
     def _own_state(self) -> dict[str, Any]:

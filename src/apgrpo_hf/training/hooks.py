@@ -75,6 +75,10 @@ class HookedTrainer(Trainer):
         with whole_weights(self.policy, to_change=True):
             self.policy.load_weights(path)
 
+    def _prepare_input(self, data: Any) -> Any:
+        """Under DeepSpeed, Trainer would round log-probabilities, advantages and returns to 16 bits."""
+        return data.to(self.args.device) if isinstance(data, torch.Tensor) else super()._prepare_input(data)
+
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         return self._own_sampler() or super()._get_train_sampler(train_dataset)
 

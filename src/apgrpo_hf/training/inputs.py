@@ -11,6 +11,7 @@ from datasets import Dataset
 
 from apgrpo_hf.corpora.splits import held_out_share
 from apgrpo_hf.dataset.columns import evidence_source
+from apgrpo_hf.dataset.fetching import dataset_folder
 from apgrpo_hf.dataset.reading import PreparedDataset, require_columns
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.base import Policy
@@ -55,7 +56,9 @@ class GivenData:
 
     @classmethod
     def of(cls, training: Dataset | str | Path | None, validation: Dataset | None, seed: int) -> "GivenData":
-        prepared = PreparedDataset.open(training) if isinstance(training, str | Path) else None
+        prepared = (
+            PreparedDataset.open(dataset_folder(training)) if isinstance(training, str | Path) else None
+        )
         if prepared:
             training = prepared.split("train")
             validation = prepared.splits.get("validation") if validation is None else validation

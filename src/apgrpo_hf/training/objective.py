@@ -43,10 +43,12 @@ def advantages(rewards: np.ndarray, coverage: np.ndarray, mu: float, *, scaled: 
     return relative(rewards) + mu * relative(coverage)
 
 
-def clipped_loss(log_probs: Tensor, sampler_log_probs: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
+def clipped_loss(
+    log_probs: Tensor, sampler_log_probs: Tensor, advantage: Tensor, bounds: tuple[float, float]
+) -> Tensor:
     """For each token, minus PPO's clipped objective."""
     ratio = (log_probs - sampler_log_probs).exp()
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
+    return -torch.minimum(ratio * advantage, ratio.clamp(*bounds) * advantage)
 
 
 def kl_estimate(log_probs: Tensor, reference_log_probs: Tensor) -> Tensor:

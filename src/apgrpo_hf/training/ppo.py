@@ -1,7 +1,6 @@
 """PPO for speech: a value head on the policy's own states, GAE, and several steps on each rollout."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,13 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 from safetensors.torch import load_file, save_file
-from transformers import Trainer
 
-from apgrpo_hf.audio.perturbation import seed_of
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.policies.abilities import PredictsValues
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.loading import ModelFacts
 from apgrpo_hf.training import objective
-from apgrpo_hf.training.batches import Batch
+from apgrpo_hf.training.batches import RepeatedSteps
 from apgrpo_hf.training.config import SpeechPPOConfig
 from apgrpo_hf.training.inputs import GivenData
 from apgrpo_hf.training.rollouts import RolloutTrainer
@@ -26,26 +23,6 @@ from apgrpo_hf.training.sharding import whole_weights
 
 VALUE_HEAD = "value_head.safetensors"
 _LEAST_VARIANCE = 1e-8
-
-
-class _RepeatedSteps(torch.utils.data.Sampler):
-    """Shuffles the clips, and gives each step's `num_ppo_epochs` times running."""
-
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer, self._at_once = trainer, trainer.args.clips_a_step
-        self._rollouts = math.ceil(len(trainer.train_dataset) / self._at_once)
-
-    def __len__(self) -> int:
-        return self._rollouts * self._at_once * self._trainer.args.num_ppo_epochs
-
-    def __iter__(self) -> Iterator[int]:
-        args, clips = self._trainer.args, len(self._trainer.train_dataset)
-        # From the step, so that the order does not rest on `set_epoch` getting through accelerate's wrappers.
-        epoch = self._trainer.state.global_step // (self._rollouts * args.num_ppo_epochs)
-        order = torch.randperm(clips, generator=torch.Generator().manual_seed(seed_of(args.seed, epoch)))
-        # The first clips fill up the last step.
-        steps = order[torch.arange(self._rollouts * self._at_once) % clips].view(self._rollouts, -1)
-        return iter(steps.repeat_interleave(args.num_ppo_epochs, dim=0).flatten().tolist())
 
 
 class SpeechPPOTrainer(RolloutTrainer):
@@ -105,24 +82,14 @@ class SpeechPPOTrainer(RolloutTrainer):
         super()._adopt(policy)
         assert isinstance(policy, PredictsValues)
         self._value_head = policy.add_value_head()
-        self._rollouts: list[dict[str, Any]] = []
 
-    def _own_sampler(self) -> _RepeatedSteps:
-        return _RepeatedSteps(self)
+    def _own_sampler(self) -> RepeatedSteps:
+        return RepeatedSteps(self)
 
-    def _can_checkpoint(self) -> bool:
-        """Only once the samples are used up, since a checkpoint could not bring them back."""
-        return self._is_between_rollouts
-
-    @property
-    def _is_between_rollouts(self) -> bool:
-        return self.state.global_step % self.args.num_ppo_epochs == 0
-
-    def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
-        if self._is_between_rollouts or not self._rollouts:
-            self._rollouts = [each | self._estimate(each) for each in self._roll_out(batches)]
-            self._whiten(self._rollouts)
-        return self._rollouts
+    def _with_advantages(self, rollouts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        rollouts = [each | self._estimate(each) for each in rollouts]
+        self._whiten(rollouts)
+        return rollouts
 
     def _estimate(self, rollout: dict[str, Any]) -> dict[str, torch.Tensor]:
         completions, scores = rollout["completions"], rollout["rewards"]
@@ -150,9 +117,12 @@ class SpeechPPOTrainer(RolloutTrainer):
     def _summed_loss(self, model: torch.nn.Module, inputs: dict[str, Any]) -> torch.Tensor:
         args, sampled = self.args, inputs["completions"]
         log_probs, values = model(inputs["batch"].clips, sampled)
-        policy_loss = objective.clipped_loss(log_probs, sampled.log_probs, inputs["advantages"], args.epsilon)
+        policy_loss = objective.clipped_loss(
+            log_probs, sampled.log_probs, inputs["advantages"], args.clip_range
+        )
         value_loss = objective.value_loss(values, sampled.values, inputs["returns"], args.cliprange_value)
-        is_clipped = ((log_probs - sampled.log_probs).exp() - 1).abs() > args.epsilon
+        ratio = (log_probs - sampled.log_probs).exp()
+        is_clipped = ratio != ratio.clamp(*args.clip_range)
         for name, each in (
             ("policy_loss", policy_loss),
             ("value_loss", value_loss),

@@ -4,23 +4,26 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
+from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import LoraConfig
 from trl.trainer.utils import disable_dropout_in_model
 
 from apgrpo_hf.dataset.reading import require_columns, without_text
+from apgrpo_hf.models.run import COMPLETIONS
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.completions import Completions
 from apgrpo_hf.policies.loading import ModelFacts
 from apgrpo_hf.training import objective
 from apgrpo_hf.training.base import SpeechTrainer
-from apgrpo_hf.training.batches import Batch
+from apgrpo_hf.training.batches import Batch, RepeatedSteps
 from apgrpo_hf.training.config import SpeechRLConfig
 from apgrpo_hf.training.controllers import KLWeight
 from apgrpo_hf.training.inputs import GivenData
 from apgrpo_hf.training.scoring import GivenRewards, RewardSet
-from apgrpo_hf.training.selection import BY_TRANSCRIPTS
 from apgrpo_hf.training.sharding import whole_weights
 
 
@@ -46,12 +49,7 @@ class RolloutTrainer(SpeechTrainer):
             given = RewardSet.prepared(given or [], context, model, args, data.training)
         self.rewards = given
         require_columns(data.validation, self.rewards.required_columns, "The validation split")
-        if self.rewards.reads_text:
-            return data.training, data.validation
-        is_chosen_by_text = args.metric_for_best_model in BY_TRANSCRIPTS
-        return without_text(data.training), data.validation if is_chosen_by_text else without_text(
-            data.validation
-        )
+        return data.training if self.rewards.reads_text else without_text(data.training), data.validation
 
     def _adopt(self, policy: Policy) -> None:
         super()._adopt(policy)
@@ -59,12 +57,52 @@ class RolloutTrainer(SpeechTrainer):
         disable_dropout_in_model(policy)
         args = self.args
         self.kl_weight = KLWeight(args.beta, args.kl_target, args.kl_rate, args.kl_interval)
+        self._rollouts: list[dict[str, Any]] = []
+
+    def _with_advantages(self, rollouts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def _own_sampler(self) -> torch.utils.data.Sampler | None:
+        return RepeatedSteps(self) if self.args.steps_a_rollout > 1 else super()._own_sampler()
+
+    def _can_checkpoint(self) -> bool:
+        """Only once the samples are used up, since a checkpoint could not bring them back."""
+        return self._is_between_rollouts
+
+    @property
+    def _is_between_rollouts(self) -> bool:
+        return self.state.global_step % self.args.steps_a_rollout == 0
+
+    def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
+        if self._is_between_rollouts or not self._rollouts:
+            self._rollouts = self._with_advantages(self._roll_out(batches))
+        if self.args.log_completions and (self.state.global_step + 1) % self.state.logging_steps == 0:
+            self._log_completions()
+        return self._rollouts
+
+    def _log_completions(self) -> None:
+        """They are a speaker's words, so they go to no tracker."""
+        rows = []
+        for each in self._rollouts:
+            ids = [row["id"] for row in each["batch"].rows for _ in range(self.args.num_generations)]
+            # PPO's are for each token.
+            advantages = each["advantages"][..., 0].flatten().tolist()
+            columns = zip(ids, each["texts"], each["rewards"].flatten().tolist(), advantages, strict=True)
+            rows += [
+                dict(zip(("id", "completion", "reward", "advantage"), own, strict=True)) for own in columns
+            ]
+        rows = gather_object(rows)
+        if self.args.should_save:
+            (folder := self.output.file(COMPLETIONS)).mkdir(exist_ok=True)
+            name = f"completions_{self.state.global_step + 1:05}.parquet"
+            pq.write_table(pa.Table.from_pylist(rows), folder / name)
 
     def _roll_out(self, batches: list[Batch]) -> list[dict[str, Any]]:
         """Every process calls it, once for all the batches of a step."""
         self._record("beta", self.kl_weight.value)
         self.policy.train()
-        with whole_weights(self.policy), torch.no_grad():
+        limited = self.policy.using(max_completion_length=self.args.max_completion_length)
+        with whole_weights(self.policy), torch.no_grad(), limited:
             # Keeping more than the first batch's encoder graph would undo what accumulation saves in memory.
             rollouts = [self._roll_out_batch(batch, batch is batches[0]) for batch in batches]
         kl, sequences = self._sum_over_processes(

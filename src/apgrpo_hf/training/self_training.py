@@ -94,7 +94,8 @@ class SpeechSelfTrainer(ListeningTrainer, SpeechSFTTrainer):
         inputs = []
         for batch in batches:
             labelled = [index for index, text in enumerate(self._targets(batch)) if text]
-            kept = Batch(*([part[index] for index in labelled or [0]] for part in (batch.rows, batch.clips)))
+            places = labelled or [0]
+            kept = Batch([batch.rows[index] for index in places], [batch.clips[index] for index in places])
             inputs += [each | {"weight": float(bool(labelled))} for each in super()._make_inputs([kept])]
         return inputs
 

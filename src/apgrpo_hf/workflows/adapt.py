@@ -1,6 +1,5 @@
 """`apgrpo adapt`."""
 
-import gc
 import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -217,8 +216,6 @@ class _Trainer:
             recipe = self.adaptation.recipe(stage, start, self.output / "dataset", folder)
             if not (holds_run(recipe) and (folder / SUMMARY).exists()):
                 train(recipe, print_logs=False)
-                # A trainer and its model refer to each other, and the next model needs the room.
-                gc.collect()
             start = str(folder)
             self.done.append(Lineage.of(Checkpoint(start)).stages[-1])
         return folder

@@ -10,7 +10,6 @@ from apgrpo_hf.policies.audio_lm.policy import AudioLanguageModelPolicy
 
 class AudioFlamingoPolicy(AudioLanguageModelPolicy):
     model_class = AudioFlamingo3ForConditionalGeneration
-    feature_mask = "input_features_mask"
 
     @classmethod
     def load_processor(cls, checkpoint: Checkpoint) -> Any:

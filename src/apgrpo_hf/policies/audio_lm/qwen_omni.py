@@ -25,7 +25,6 @@ class _AudioOnlyProcessor(Qwen2_5OmniProcessor):
 
 class QwenOmniPolicy(AudioLanguageModelPolicy):
     model_class = Qwen2_5OmniThinkerForConditionalGeneration
-    feature_mask = "feature_attention_mask"
 
     @classmethod
     def load_processor(cls, checkpoint: Checkpoint) -> Any:

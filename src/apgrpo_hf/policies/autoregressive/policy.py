@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
+from transformers import GenerationMixin
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.policies.abilities import Abstains, EstimatesMemory, PredictsValues
+from apgrpo_hf.policies.abilities import Abstains, EstimatesMemory, PredictsValues, SearchesBeams
 from apgrpo_hf.policies.autoregressive.encodings import EncodingCache
 from apgrpo_hf.policies.autoregressive.vocabulary import (
     placeholder_piece,
@@ -36,7 +37,7 @@ Advance = Callable[[Tensor | None, Tensor, Tensor], Tensor]
 by group. Gives the hidden states that predict the next tokens."""
 
 
-class AutoregressivePolicy(Policy, Abstains, PredictsValues, EstimatesMemory):
+class AutoregressivePolicy(Policy, Abstains, PredictsValues, SearchesBeams, EstimatesMemory):
     opening: ClassVar[str] = ""
     """What the model writes before its first word."""
     spare_tokens = 16
@@ -115,8 +116,11 @@ class AutoregressivePolicy(Policy, Abstains, PredictsValues, EstimatesMemory):
                 ids.append(placeholder)
             if stretch.strip():
                 spaced = (" " if index else self.opening) + stretch.strip()
-                ids += self.tokenizer.encode(spaced, add_special_tokens=False, split_special_tokens=True)
+                ids += self._plain_tokens(spaced)
         return [*ids, self.end_token]
+
+    def _plain_tokens(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def completions_of(self, texts: Sequence[str]) -> Completions:
         return Completions.of_rows(list(map(self.token_ids, texts)), 1, self.device)
@@ -146,6 +150,10 @@ class AutoregressivePolicy(Policy, Abstains, PredictsValues, EstimatesMemory):
         """Each clip's frames by features."""
 
     @abstractmethod
+    def _generation_inputs(self, encoded: Tensor) -> dict[str, Any]:
+        """What the model's `generate` takes for one clip."""
+
+    @abstractmethod
     def _hidden_states(self, encoded: Sequence[Tensor], tokens: Tensor, mask: Tensor) -> Tensor:
         """For every place in `mask`, the state that predicts its token."""
 
@@ -154,8 +162,10 @@ class AutoregressivePolicy(Policy, Abstains, PredictsValues, EstimatesMemory):
         """Each clip's state that predicts its first token, and the way to go on."""
 
     def forward(self, clips: Sequence[np.ndarray], completions: Completions) -> Scores:
+        return self._score(self._kept_pass.take(clips) or self._encode(clips), completions)
+
+    def _score(self, encoded: Sequence[Tensor], completions: Completions) -> Scores:
         tokens, mask = completions.tokens, completions.mask
-        encoded = self._kept_pass.take(clips) or self._encode(clips)
         if self.training and self.usage.input_dropout:
             encoded = [nn.functional.dropout(each, self.usage.input_dropout) for each in encoded]
         hidden = self._hidden_states(encoded, tokens, mask)
@@ -241,8 +251,37 @@ class AutoregressivePolicy(Policy, Abstains, PredictsValues, EstimatesMemory):
 
     def token_limit(self, seconds: float) -> int:
         """Where sampling stops a clip of this length."""
+        limit = self.max_completion_tokens
         rate = _ENGLISH_TOKENS_A_SECOND if self.language == "en" else _OTHER_TOKENS_A_SECOND
-        return min(self.spare_tokens + int(rate * seconds), self.max_completion_tokens)
+        return min(self.spare_tokens + int(rate * seconds), self.usage.max_completion_length or limit, limit)
+
+    @torch.no_grad()
+    def beam_search(self, clips: Sequence[np.ndarray], beams: int) -> Completions:
+        rows, encodings = [], self._encode(clips)
+        for clip, encoded in zip(clips, encodings, strict=True):
+            inputs = self._generation_inputs(encoded)
+            # The mixin's own, since Whisper's would add its prompt again, and take a placeholder for a time.
+            written = GenerationMixin.generate(
+                self.bare_model,
+                **inputs,
+                num_beams=beams,
+                do_sample=False,
+                repetition_penalty=1.0,
+                use_cache=True,
+                max_new_tokens=self.token_limit(len(clip) / SAMPLE_RATE),
+                eos_token_id=self.end_token,
+                pad_token_id=self.end_token,
+                suppress_tokens=self._bans.nonzero()[:, 0].tolist() or None,
+                begin_suppress_tokens=self._opening_bans.tolist() or None,
+            )[0].tolist()
+            rows.append(
+                written[inputs["decoder_input_ids"].shape[1] :] if "decoder_input_ids" in inputs else written
+            )
+        found = Completions.of_rows(rows, 1, self.device)
+        found.finished = ((found.tokens == self.end_token) & found.mask).any(dim=-1)
+        found.temperature = 1.0
+        found.log_probs = self._score(encodings, found).log_probs
+        return found
 
     def _logits(self, hidden: Tensor, temperature: float) -> Tensor:
         # The projection has no bias, so the temperature can divide its input, which is far smaller.

@@ -41,7 +41,10 @@ class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
     # In fewer bits, a clip's text would depend on what it is batched with.
     usual_dtype = torch.float32
     lora_targets: ClassVar[dict[str, str]] = {"encoder": _ENCODER, "all": _ENCODER}
-    refused_keys: ClassVar[dict[str, str]] = {"input_dropout": "it has no decoder to feed an encoding to"}
+    refused_keys: ClassVar[dict[str, str]] = {
+        "input_dropout": "it has no decoder to feed an encoding to",
+        "max_completion_length": "a clip's frames limit its text",
+    }
 
     def __init__(self, model: Any, processor: Any, language: str) -> None:
         super().__init__(model, processor, language)

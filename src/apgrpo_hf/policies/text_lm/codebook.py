@@ -59,7 +59,7 @@ class SpeechEncoder:
         if window := getattr(self._extractor, "n_samples", None):
             frames = frames[: math.ceil(len(frames) * len(clip) / window)]
         count = math.ceil(TOKENS_A_SECOND * len(clip) / SAMPLE_RATE)
-        return torch.nn.functional.adaptive_avg_pool1d(frames.T, count).T.cpu().numpy()
+        return torch.nn.functional.adaptive_avg_pool1d(frames.T.cpu(), count).T.numpy()
 
     def probe(self) -> np.ndarray:
         """What it makes of a fixed sound, which tells its weights from others wherever they are stored."""

@@ -132,6 +132,9 @@ class CausalLMPolicy(AutoregressivePolicy):
             logits = cap * (logits / cap).tanh()
         return logits * (scale / temperature)
 
+    def _generation_inputs(self, encoded: Tensor) -> dict[str, Any]:
+        return {"inputs_embeds": encoded[None]}
+
     def _hidden_states(self, encoded: Sequence[Tensor], tokens: Tensor, mask: Tensor) -> Tensor:
         clips, group, length = tokens.shape
         written = self._embed(tokens[..., :-1])

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -171,7 +172,12 @@ class Trainable(nn.Module):
     def as_reference(self) -> Iterator[None]:
         """Be the policy that training started from."""
         if self._whole_reference:
-            trained, self.model = self.model, self._whole_reference[0].to(self.model.device, self.model.dtype)
+            trained, reference = self.model, self._whole_reference[0]
+            # Tensor by tensor: DeepSpeed casts the weights, and leaves RoPE's frequencies in float32.
+            models = dict(chain(trained.named_parameters(), trained.named_buffers()))
+            for name, own in chain(reference.named_parameters(), reference.named_buffers()):
+                own.data = own.data.to(models[name].device, models[name].dtype)
+            self.model = reference
             try:
                 yield
             finally:

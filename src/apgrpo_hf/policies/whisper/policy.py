@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import GenerationConfig, WhisperForConditionalGeneration, WhisperProcessor
+from transformers.modeling_outputs import BaseModelOutput
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.abilities import Stack
 from apgrpo_hf.policies.autoregressive.policy import Advance, AutoregressivePolicy
+from apgrpo_hf.policies.completions import Completions
 from apgrpo_hf.policies.passes import OWN_ATTENTION, full_precision
 from apgrpo_hf.policies.whisper.decoder import AudioLayout, Sampling, score_groups
 from apgrpo_hf.policies.whisper.encoder import PaddingPool, distort, encode_whole
@@ -113,6 +115,17 @@ class WhisperPolicy(AutoregressivePolicy):
         is_frame = torch.arange(max(map(len, encoded)), device=self.device) < lengths[:, None]
         log_counts = torch.cat([pool.log_counts(each) for each in encoded]) if pool else None
         return torch.cat(list(encoded)), AudioLayout(is_frame, log_counts)
+
+    def beam_search(self, clips: Sequence[np.ndarray], beams: int) -> Completions:
+        # The model's own decoder does not know that a pooled frame counts several times.
+        with self.using(padding_stride=1):
+            return super().beam_search(clips, beams)
+
+    def _generation_inputs(self, encoded: Tensor) -> dict[str, Any]:
+        return {
+            "encoder_outputs": BaseModelOutput(last_hidden_state=encoded[None]),
+            "decoder_input_ids": torch.tensor([self._prefix], device=self.device),
+        }
 
     def _hidden_states(self, encoded: Sequence[Tensor], tokens: Tensor, mask: Tensor) -> Tensor:
         return score_groups(self.model.get_decoder(), *self._audio(encoded), self._prefix, tokens, mask)

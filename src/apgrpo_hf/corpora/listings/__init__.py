@@ -1,0 +1,1 @@
+"""Readers of other toolkits' lists of clips, wherever the audio lies."""
