@@ -40,6 +40,7 @@ def load_model(model_class: Any, name: str, *, unused: tuple[str, ...] = (), **o
         if not any(part in key for part in (PRETRAINING_MASK, *unused)):
             raise InputError(f"{name} is not a whole model of its kind: it lacks the weights {key}.")
     # Even one counter that stays mapped keeps the whole file in memory, beside weights in another dtype.
-    for buffer in model.buffers():
-        buffer.data = buffer.data.clone()
+    for module in model.modules():
+        for key, buffer in module.named_buffers(recurse=False):
+            setattr(module, key, buffer.clone())
     return model
