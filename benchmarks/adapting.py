@@ -1,10 +1,11 @@
 """Does `adapt` end better than any model that could have been downloaded?
 
-    python benchmarks/adapting.py SJTU TORGO WORK [--only KEY...] [--results new.json]
+    python benchmarks/adapting.py SJTU TORGO LIBRISPEECH WORK [--only KEY...] [--results new.json]
 
 SJTU is the corpus, or where to download it. TORGO is your copy of that corpus, or a part of it. `adapt` gets
 a folder of training clips alone. What it hands back is scored on validation clips, by which settings are
-chosen, and on test clips. TORGO's prompts are each in one split. If stopped, it goes on.
+chosen, and on test clips. TORGO's prompts are each in one split. Some are also scored on LibriSpeech's test
+clips, for what they lose on typical speech. If stopped, it goes on.
 """
 
 import json
@@ -43,28 +44,40 @@ class Run(NamedTuple):
     splits: tuple = ("validation", "test")
 
 
-def variant(speech, **options):
-    """A setting that is being chosen, and so never sees a test clip."""
-    return Run(speech, 0, options, ("validation",))
-
-
-def reward(**weights):
+def grpo(**weights):
     return {"model": PARAKEET, "recipe": "parakeet/self-taught", "reward_settings": {"default": weights}}
 
 
+SELF_TRAINING = {"model": PARAKEET, "recipe": "parakeet/self-labelled"}
+WITH_TYPICAL = ("validation", "test", "typical")
+ABLATIONS = {
+    "whole reward": grpo(),
+    "likelihood alone": grpo(gate_weight=0, span_weight=0),
+    "no gate": grpo(gate_weight=0),
+    "no spans": grpo(span_weight=0),
+    "mu": grpo() | {"mu": 1, "mu_learning_rate": 0.1},
+    "anchors that turbo agrees on": grpo(transcript_weight=0) | {"anchor_model": [PARAKEET, TURBO]},
+    "turbo's text in the group": grpo() | {"anchor_model": [TURBO, PARAKEET]},
+    "self-training": SELF_TRAINING,
+}
 RUNS = {
     "torgo/default": Run("torgo", 0, {}),
     "torgo/all transcripts": Run("torgo", ALL, {}),
-    **{f"degraded/default, seed {seed}": Run("degraded", 0, {"seed": seed}) for seed in range(3)},
+    "degraded/default, seed 0": Run("degraded", 0, {"seed": 0}, WITH_TYPICAL),
+    **{f"degraded/default, seed {seed}": Run("degraded", 0, {"seed": seed}) for seed in (1, 2)},
     "degraded/20 transcripts": Run("degraded", 20, {}),
     "sjtu/default": Run("sjtu", 0, {}),
     "sjtu/all transcripts": Run("sjtu", ALL, {}),
     "degraded/whisper-small": Run("degraded", 0, {"model": SMALL, "anchor_model": SMALL}),
-    "degraded/parakeet, AP-GRPO": Run("degraded", 0, reward()),
-    "degraded/parakeet, self-training": Run(
-        "degraded", 0, {"model": PARAKEET, "recipe": "parakeet/self-labelled"}
-    ),
+    "degraded/parakeet, AP-GRPO": Run("degraded", 0, grpo(), WITH_TYPICAL),
+    "degraded/parakeet, self-training": Run("degraded", 0, SELF_TRAINING),
     "degraded/parakeet, 20 transcripts": Run("degraded", 20, {"model": PARAKEET}),
+    # They choose the default, and so see no test clip.
+    **{
+        f"{speech}/ablation, {name}": Run(speech, 0, options, ("validation",))
+        for speech in ("degraded", "torgo")
+        for name, options in ABLATIONS.items()
+    },
 }
 
 
@@ -165,25 +178,25 @@ def scores(model, downloads, clips, folder):
     }
 
 
-def measure(key, args):
+def measure(key, known, args):
     run, output = RUNS[key], args.work / "runs" / key
-    dataset = held_out(run.speech, args)
+    parts = dict(held_out(run.speech, args).splits)
+    parts["typical"] = prepared("librispeech", args.librispeech, args.work / "librispeech").split("test")
     output.parent.mkdir(parents=True, exist_ok=True)
-    result, downloads = (
-        adapted(run, output, args),
-        [run.options["model"]] if "model" in run.options else [TURBO, PARAKEET],
-    )
-    return result | {
-        split: scores(output, downloads, dataset.split(split), args.work / "texts" / run.speech / split)
-        for split in run.splits
-    }
+    # All of a row's figures are of one run.
+    result = known if known and output.exists() else adapted(run, output, args)
+    downloads = [run.options["model"]] if "model" in run.options else [TURBO, PARAKEET]
+    for split in run.splits:
+        rivals = [result["start"]] if split == "typical" else downloads
+        result[split] = scores(output, rivals, parts[split], args.work / "texts" / run.speech / split)
+    return result
 
 
 def main():
-    args, results = arguments(__doc__, "adapting", "sjtu", "torgo", can_validate=False)
+    args, results = arguments(__doc__, "adapting", "sjtu", "torgo", "librispeech", can_validate=False)
     for key in (key for part in args.only for key in RUNS if part in key):
-        if key not in results:
-            results[key] = measure(key, args)
+        if set(RUNS[key].splits) - results.get(key, {}).keys():
+            results[key] = measure(key, results.get(key), args)
             write_json(args.results, results)
         for split in RUNS[key].splits:
             own = results[key][split]

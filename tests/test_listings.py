@@ -17,7 +17,7 @@ from test_hub import hub  # noqa: F401
 from apgrpo_hf import SpeechGRPOConfig, SpeechGRPOTrainer, prepare
 from apgrpo_hf.errors import InputError
 
-TEXTS = ["Open the window.", "Tea, please", None, "Zoë is here", "red", "the kettle"]
+TEXTS = ["Open the window.", "Tea, please", None, "Zoë is here", "#N/A", "the kettle"]
 SPLITS = ["train", "train", "train", "validation", "test", "test"]
 SPANS = [(0.5, 1.5), (2.0, 3.25)]
 COMPARED = ("id", "take", "speaker", "audio", "duration", "text", "offset", "recording", "fingerprints")

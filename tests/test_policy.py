@@ -133,13 +133,13 @@ def test_bfloat16_stays_close_and_has_gradients(any_backbone):
     )
 
 
-@pytest.mark.parametrize("family", ["qwen", "flamingo", "qwen2_audio"])
-def test_large_biases_cost_no_more_in_bfloat16_than_in_the_models_own_pass(family, request):
+def test_large_biases_cost_no_more_in_bfloat16_than_in_the_models_own_pass(audio_lm):
     """Qwen2.5-7B's keys reach ±170 and its queries ±66, in the features that rotate most slowly."""
-    exact, rounded = (load_policy(request.getfixturevalue(family), dtype=torch.bfloat16) for _ in range(2))
+    exact, rounded = (load_policy(audio_lm, dtype=torch.bfloat16) for _ in range(2))
     for layer in (*exact._decoder.layers, *rounded._decoder.layers):
-        layer.self_attn.k_proj.bias.data[3::8] = 170
-        layer.self_attn.q_proj.bias.data[3::8] = 66
+        for projection, size in ((layer.self_attn.k_proj, 170), (layer.self_attn.q_proj, 66)):
+            projection.bias = torch.nn.Parameter(torch.zeros_like(projection.weight[:, 0]))
+            projection.bias.data[3::8] = size
         layer.self_attn.k_proj.weight.data[3::8] = 0
     completions = exact.float().sample(CLIPS, 4, 1.0, SEEDS)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):

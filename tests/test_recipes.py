@@ -84,7 +84,7 @@ def test_accelerate_launch_trains_and_logs(arguments, tmp_path):
     assert {"coverage", "mu", "kl", "completions/mean_length", "frac_reward_zero_std"} <= set(logged)
     parts = [logged[f"rewards/default/{part}"] for part in ("log_gate", "spans", "ctc", "anchor_transcript")]
     assert sum(parts) + logged["rewards/consensus/mean"] == pytest.approx(logged["reward"])
-    assert not any("wer" in name for entry in history for name in entry)
+    assert "eval_wer" in history[0] and not any("wer" in name for name in logged)
     assert str(tmp_path.parent) not in (tmp_path / "run/README.md").read_text()
 
 

@@ -162,9 +162,9 @@ def test_published_reward_worked_out_by_hand(clip):
         costs = -np.log(frames @ confusion[path].T + 1e-8)
         return -SoftDTW(costs, 0.1).compute() / sum(costs.shape)
 
-    spans = span("bring the", "ring a"), span("to my garden window", "to me")
+    spans = span("bring the", "ring my"), span("to my garden window", "by me")
     expected = math.log(0.05 + 0.95 * 2 / 3) + np.mean(spans)
-    assert clip.score("published", ["please ring a water to me"], durations="none") == pytest.approx(
+    assert clip.score("published", ["please ring my water by me"], durations="none") == pytest.approx(
         [expected], rel=1e-4
     )
 

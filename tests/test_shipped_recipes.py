@@ -76,8 +76,10 @@ def test_the_command_in_a_recipes_first_line_takes_a_step(
         overrides["model_name_or_path"] = "start"
     if name.startswith("parakeet"):
         overrides["dataset_name"] = str(request.getfixturevalue("tones"))
-    if name == "parakeet/self-taught":
+    if name in ("parakeet/self-taught", "parakeet/self-labelled"):
         overrides["model_name_or_path"] = request.getfixturevalue("listener")
+    if name.startswith("whisper-turbo"):
+        overrides["model_name_or_path"] = request.getfixturevalue("whisper")
     # A random model's texts may all be equally bad, and a flat group teaches nothing.
     rewards = RewardSet.rewards
     monkeypatch.setattr(

@@ -72,7 +72,7 @@ def test_text_reaches_only_a_reward_that_names_it(grpo):
         return [0.0] * len(completions)
 
     alone = grpo(curious)
-    assert "text" not in alone.train_dataset.column_names + alone.eval_dataset.column_names
+    assert "text" not in alone.train_dataset.column_names
     grpo([curious, supervised], max_steps=1).train()
     assert "anchors" in seen["curious"] and "text" not in seen["curious"]
     assert all(seen["supervised"])
@@ -213,7 +213,7 @@ def test_advantages_standardise_each_part_alone():
 
 def test_the_ratio_is_clipped_only_where_it_would_gain():
     ratios = torch.tensor([[2.0, 0.5], [2.0, 0.5]])
-    loss = objective.clipped_loss(ratios.log(), torch.zeros(2, 2), torch.tensor([[1.0], [-1.0]]), 0.2)
+    loss = objective.clipped_loss(ratios.log(), torch.zeros(2, 2), torch.tensor([[1.0], [-1.0]]), (0.8, 1.2))
     torch.testing.assert_close(loss, torch.tensor([[-1.2, -0.5], [2.0, 0.8]]))
 
 

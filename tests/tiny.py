@@ -122,8 +122,9 @@ def make_folder(folder, clips, transcribed=0):
 def clear_ppg(alphabet, words):
     """What a sure CTC model would give for `words`: one frame a unit, with blanks between."""
     path = [alphabet.blank] * 3
+    plain = {index: pair[0] for index, pair in enumerate(alphabet.alternatives, alphabet.unknown + 1)}
     for label in alphabet.labels(words):
-        path += [label, alphabet.blank, alphabet.blank]
+        path += [plain.get(label, label), alphabet.blank, alphabet.blank]
     probabilities = np.full((len(path), len(alphabet.units)), 0.02 / (len(alphabet.units) - 1))
     probabilities[np.arange(len(path)), path] = 0.98
     return np.log(probabilities).astype(np.float32)

@@ -2,6 +2,7 @@
 
 import gc
 from typing import Any
+from weakref import WeakSet
 
 from safetensors import SafetensorError
 from transformers import logging
@@ -10,6 +11,8 @@ from apgrpo_hf.errors import InputError
 
 # A speech encoder's mask is used only to pretrain it.
 PRETRAINING_MASK = "masked_spec_embed"
+_LARGE = 10**8
+_large_models: WeakSet = WeakSet()
 
 
 def keep_weights_whole() -> None:
@@ -26,8 +29,9 @@ def keep_weights_whole() -> None:
 def load_model(model_class: Any, name: str, *, unused: tuple[str, ...] = (), **options: Any) -> Any:
     """transformers would only warn of a missing weight, and make it random. Those in `unused` may be."""
     keep_weights_whole()
-    # A model that is no longer used may refer to itself, and would lie in memory beside this one.
-    gc.collect()
+    if _large_models:
+        # One that is no longer used may refer to itself, and would lie in memory beside this one.
+        gc.collect()
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
@@ -43,4 +47,6 @@ def load_model(model_class: Any, name: str, *, unused: tuple[str, ...] = (), **o
     for module in model.modules():
         for key, buffer in module.named_buffers(recurse=False):
             setattr(module, key, buffer.clone())
+    if model.num_parameters() > _LARGE:
+        _large_models.add(model)
     return model

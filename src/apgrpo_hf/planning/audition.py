@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -69,14 +69,12 @@ def audition(source: PolicySource, samples: Sequence[Sample]) -> Audition:
     if has_fast_bfloat16_cpu() and isinstance(policy, HearsFrames):
         # As training will run it, which is also twice as quick.
         policy.to(torch.bfloat16)
-    began = time.monotonic()
-    heard, tempo = _hear(policy, samples, name), None
+    (heard, pace), tempo = _hear(policy, samples, name), None
     seconds = [len(sample.clip) / SAMPLE_RATE for sample in samples]
-    pace = (time.monotonic() - began) / sum(seconds)
     if policy.takes_tempo(policy.processor) and tempo_of(policy.processor.feature_extractor) == 1:
         for faster, least_gain in _TEMPOS.items():
             set_tempo(policy.processor.feature_extractor, faster)
-            again = _hear(policy, samples, f"{name}, {faster:g} times as fast")
+            again, _ = _hear(policy, samples, f"{name}, {faster:g} times as fast")
             if _words_caught(again) <= least_gain * _words_caught(heard):
                 break
             heard, tempo = again, faster
@@ -92,14 +90,18 @@ def best_of(auditions: Sequence[Audition]) -> Audition:
     return next(each for each in sound if each.errors <= least + _CLOSE_CALL)
 
 
-def _hear(policy: Policy, samples: Sequence[Sample], label: str) -> list[Prediction]:
+def _hear(policy: Policy, samples: Sequence[Sample], label: str) -> tuple[list[Prediction], float]:
+    """Also gives the pace of the middle batch, which neither warming up nor another program decides."""
     heard: list[Prediction] = []
+    paces = []
     with tqdm(desc=f"Trying {label}", total=len(samples), unit="clip") as progress:
         for first in range(0, len(samples), BATCH_SIZE):
             clips = [sample.clip for sample in samples[first : first + BATCH_SIZE]]
+            began = time.monotonic()
             heard += predictions_of(policy, policy.greedy(clips))
+            paces.append((time.monotonic() - began) * SAMPLE_RATE / sum(map(len, clips)))
             progress.update(len(clips))
-    return heard
+    return heard, median(paces)
 
 
 def _words_caught(heard: Sequence[Prediction]) -> float:

@@ -29,6 +29,7 @@ class DefaultReward(AnchoredReward):
         self,
         context: RewardContext,
         *,
+        gate_weight: float = 1.0,
         span_weight: float = 1.0,
         ctc_weight: float = 3.0,
         transcript_weight: float | None = None,
@@ -41,7 +42,7 @@ class DefaultReward(AnchoredReward):
         super().__init__(
             context, AnchorRule(context.language, confidence, similarity), gamma, durations, smoothing
         )
-        self._span_weight = span_weight
+        self._gate_weight, self._span_weight = gate_weight, span_weight
         self._ctc_weight = ctc_weight
         self._is_weight_given = transcript_weight is not None
         self._transcript_weight = _TRANSCRIPT_WEIGHT if transcript_weight is None else transcript_weight
@@ -64,7 +65,7 @@ class DefaultReward(AnchoredReward):
 
     def _parts(self, candidate: Candidate) -> dict[str, float]:
         return {
-            "log_gate": math.log(candidate.gate),
+            "log_gate": self._gate_weight * math.log(candidate.gate),
             "spans": -self._span_weight * self._span_cost(candidate),
             "ctc": self._ctc_weight * self._likelihood(candidate),
             "anchor_transcript": -self._transcript_weight * self._disagreement(candidate),

@@ -76,7 +76,7 @@ class RolloutTrainer(SpeechTrainer):
     def _make_inputs(self, batches: list[Batch]) -> list[dict[str, Any]]:
         if self._is_between_rollouts or not self._rollouts:
             self._rollouts = self._with_advantages(self._roll_out(batches))
-        if self.args.log_completions and (self.state.global_step + 1) % self.state.logging_steps == 0:
+        if self.args.log_completions and (self.state.global_step + 1) % (self.state.logging_steps or 1) == 0:
             self._log_completions()
         return self._rollouts
 

@@ -12,7 +12,7 @@ from apgrpo_hf.corpora import folder
 from apgrpo_hf.corpora.files import clip_id
 from apgrpo_hf.corpora.records import CONTROL, Corpus, Record, Span
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.tables import Columns
+from apgrpo_hf.files.tables import Columns, is_missing_mark
 
 _DESCRIPTIONS = Columns(
     {
@@ -92,7 +92,7 @@ def records_of(entries: Sequence[Entry], source: Path | str) -> list[Record]:
                 take=name,
                 speaker=row.get("speaker") or "unknown",
                 path=entry.path,
-                text=entry.text,
+                text="" if entry.text and is_missing_mark(entry.text) else entry.text,
                 split=entry.split,
                 condition=CONTROL if str(condition).lower() == CONTROL else condition,
                 severity=row.get("severity") or None,

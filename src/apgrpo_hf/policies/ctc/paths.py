@@ -44,7 +44,7 @@ def timed_words(
 
 def likeliest_words(ppg: np.ndarray, seconds: float, speller: Speller) -> list[tuple[str, float]]:
     """What a stored PPG's own model heard: each word with its probability."""
-    log_probs = speller.emissions(ppg)[:, :-1]
+    log_probs = speller.emissions(ppg)[:, : speller.unknown]
     labels, timings = collapse(
         log_probs.argmax(axis=1), np.exp(log_probs.max(axis=1)), seconds, speller.blank
     )
