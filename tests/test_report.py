@@ -143,3 +143,27 @@ def test_held_out_speakers_vary_as_speakers():
             row["speaker"] = str(index // 10)
         intervals[is_held_out] = shown.metrics()["change"]["wer"]["interval"]
     assert intervals[True][1] - intervals[True][0] > 5 * (intervals[False][1] - intervals[False][0])
+
+
+SAID = "please open the kitchen window and call my daughter now"
+
+
+def with_errors(count):
+    return " ".join(["x"] * count + SAID.split()[count:])
+
+
+@pytest.mark.parametrize(
+    ("clips", "result", "next_step"),
+    [
+        ([(2, 7)] * 12, "About 2 words in 10 are wrong, down from 7.", "adapt again"),
+        ([(1, 3)] * 12, "About 1 word in 10 is wrong, down from 3.", "Try it"),
+        ([(0, 1), (1, 1)] * 6, "About 5 words in 100 are wrong, down from 10.", "Try it"),
+        ([(5, 3)] * 12, "About 5 words in 10 are wrong, up from 3.", "earlier model"),
+        ([(4, 4)] * 12, "About 4 words in 10 are wrong, as before.", "adapt again"),
+        ([(0, 6)] * 2, "No word was wrong, down from 60, though that may be chance.", "too small"),
+    ],
+)
+def test_a_report_opens_with_a_plain_verdict(tmp_path, clips, result, next_step):
+    written(comparison([(SAID, *map(with_errors, counts)) for counts in clips]), tmp_path)
+    opening = (tmp_path / "report.html").read_text().partition("<body>")[2].partition("<h2>")[0]
+    assert f"<h1>{result}</h1>" in opening and next_step in opening

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from apgrpo_hf.evaluation import figures
 from apgrpo_hf.evaluation.comparison import Comparison, rival_keys
 from apgrpo_hf.evaluation.findings import findings
+from apgrpo_hf.evaluation.verdict import verdict
 from apgrpo_hf.files.outputs import Contents, OutputFolder
 from apgrpo_hf.files.reading import holds
 from apgrpo_hf.files.writing import write_json, write_json_lines, write_text
@@ -36,6 +37,7 @@ def write_results(
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     page = pages.get_template("report.html.jinja").render(
         metrics=metrics,
+        verdict=verdict(metrics),
         summary=summary,
         rival_keys=rivals,
         rivals=[(key.replace("_", " ").capitalize(), metrics[key]) for key in rivals],
