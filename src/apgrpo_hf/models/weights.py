@@ -1,6 +1,8 @@
 """Loads a `transformers` model whole, or not at all."""
 
+import ctypes
 import gc
+import platform
 from typing import Any
 from weakref import WeakSet
 
@@ -26,12 +28,19 @@ def keep_weights_whole() -> None:
     unset_hf_deepspeed_config()
 
 
+def release_freed_memory() -> None:
+    """glibc keeps what tensors of ever-changing sizes have left: for a large model, gigabytes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def load_model(model_class: Any, name: str, *, unused: tuple[str, ...] = (), **options: Any) -> Any:
     """transformers would only warn of a missing weight, and make it random. Those in `unused` may be."""
     keep_weights_whole()
     if _large_models:
         # One that is no longer used may refer to itself, and would lie in memory beside this one.
         gc.collect()
+    release_freed_memory()
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:

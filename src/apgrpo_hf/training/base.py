@@ -30,6 +30,7 @@ from apgrpo_hf.hub.publisher import Publisher
 from apgrpo_hf.hub.pushing import push_run
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.models.run import CHECKPOINT_STATE, TRAINER_STATE, Run, Stage, last_whole_checkpoint
+from apgrpo_hf.models.weights import release_freed_memory
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.loading import ModelFacts
@@ -228,6 +229,8 @@ class SpeechTrainer(HookedTrainer):
     ) -> tuple[list[dict[str, Any]], torch.Tensor]:
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
         batches = self._with_current_evidence(batches)
+        if device.type == "cpu":
+            release_freed_memory()
         for batch in batches:
             self.policy.note_rows(batch.rows, batch.clips)
         with self._distorting():
