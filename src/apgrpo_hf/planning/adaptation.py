@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class StagePlan:
     most_steps: float = math.inf
     is_final_fit: bool = False
 
-    @property
+    @cached_property
     def values(self) -> dict[str, Any]:
         return read_recipe(self.recipe) | self.overrides
 

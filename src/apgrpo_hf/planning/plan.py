@@ -132,7 +132,7 @@ class SpeechPlan:
             **self._inputs,
         )
         trainer.data_description = run.describe_data(self._dataset.manifest)
-        trainer.recipe_id = _recipe_id(self._recipe)
+        trainer.recipe_id = _recipe_id(self._recipe, self._dataset.manifest)
         return trainer
 
 
@@ -147,17 +147,21 @@ def holds_run(recipe: SpeechRecipe) -> bool:
 def _settings(recipe: SpeechRecipe) -> dict[str, Any]:
     run, args = recipe.run, recipe.training
     return run.other_inputs() | {
-        "recipe": {key: value for key, value in recipe.given.items() if not key.startswith("hub_")},
+        "recipe": _recorded_keys(recipe),
         "launch": [args.world_size, args.deepspeed_plugin and args.deepspeed_plugin.zero_stage],
         "dataset": Manifest.read(dataset_folder(run.dataset_name)).content_id,
         "model": run.checkpoint.fingerprint(),
     }
 
 
-def _recipe_id(recipe: SpeechRecipe) -> str:
-    settings = _decisive(_settings(recipe))
-    keys = {key: value for key, value in settings["recipe"].items() if key not in ("seed", "data_seed")}
-    return hashlib.sha256(json.dumps([keys, settings["dataset"]], sort_keys=True).encode()).hexdigest()[:16]
+def _recipe_id(recipe: SpeechRecipe, dataset: Manifest) -> str:
+    ignored = (*_INCIDENTAL, "seed", "data_seed")
+    keys = {key: value for key, value in _recorded_keys(recipe).items() if key not in ignored}
+    return hashlib.sha256(json.dumps([keys, dataset.content_id], sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _recorded_keys(recipe: SpeechRecipe) -> dict[str, Any]:
+    return {key: value for key, value in recipe.given.items() if not key.startswith("hub_")}
 
 
 def _decisive(settings: dict[str, Any]) -> dict[str, Any]:
