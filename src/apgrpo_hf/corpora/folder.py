@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from apgrpo_hf.corpora import metadata
 from apgrpo_hf.corpora.files import clip_id, folded, list_files, recordings, transcripts_beside
-from apgrpo_hf.corpora.records import CONTROL, Corpus, Problems, Record, Span
+from apgrpo_hf.corpora.records import Corpus, Problems, Record, Span, description, piece_id
 from apgrpo_hf.corpora.splits import (
     held_out_speakers,
     refuse_fold,
@@ -74,18 +74,15 @@ def _record(whole: str, path: Path, entry: _Entry, text: str | None, *, is_one_o
     row, text = entry.row, None if entry.span else text
     if row.get("text") and text and text.split() and text.split() != row["text"].split():
         raise InputError(f"{path}: its text file and the metadata give different transcripts.")
-    name = f"{whole}@{round(1000 * entry.span[0]):08}" if entry.span and is_one_of_several else whole
+    name = piece_id(whole, entry.span[0]) if entry.span and is_one_of_several else whole
     return Record(
         id=name,
         take=f"{row.get('speaker', '')}/take {row['take']}" if row.get("take") else name,
-        speaker=row.get("speaker") or "unknown",
         path=path,
         text=row.get("text") or text or row.get("text", text),
-        condition=CONTROL if row.get("condition", "").lower() == CONTROL else row.get("condition") or None,
-        severity=row.get("severity") or None,
-        microphone=row.get("microphone") or None,
         recording=whole if is_one_of_several else None,
         spans=(entry.span,) if entry.span else (),
+        **description(row),
     )
 
 

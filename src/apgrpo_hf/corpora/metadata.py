@@ -6,8 +6,8 @@ from pathlib import Path
 
 from apgrpo_hf.audio.decoding import SUFFIXES
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.reading import WORKBOOKS, read_json_lines
-from apgrpo_hf.files.tables import Columns, Row, read_table, seconds
+from apgrpo_hf.files.reading import WORKBOOKS
+from apgrpo_hf.files.tables import Columns, Row, read_table_or_lines, seconds
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *WORKBOOKS)
 FILE_NAMES = tuple(f"metadata{suffix}" for suffix in TABLE_SUFFIXES)
@@ -28,12 +28,7 @@ _COLUMNS = Columns(
 
 def read_metadata(path: Path) -> list[tuple[str, Row]]:
     """Each row's known columns, with its place for messages."""
-    if path.suffix.lower() == ".jsonl":
-        objects = {f"{path}, line {line}": cells for line, cells in read_json_lines(path)}
-        header = sorted({name for cells in objects.values() for name in cells})
-        rows = [(place, _COLUMNS.row(cells.items(), place)) for place, cells in objects.items()]
-    else:
-        header, rows = read_table(path, _COLUMNS)
+    header, rows = read_table_or_lines(path, _COLUMNS)
     _require_text_column(path, header)
     return rows
 

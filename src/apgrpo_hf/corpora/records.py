@@ -88,6 +88,22 @@ class Problems:
         return files
 
 
+def piece_id(whole: str, seconds: float) -> str:
+    """Of the piece that starts then."""
+    return f"{whole}@{round(1000 * seconds):08}"
+
+
+def description(row: Mapping[str, str]) -> dict[str, Any]:
+    """The fields of a `Record` that a user's table states of who speaks, and how."""
+    condition = row.get("condition", "")
+    return {
+        "speaker": row.get("speaker") or "unknown",
+        "condition": CONTROL if condition.lower() == CONTROL else condition or None,
+        "severity": row.get("severity") or None,
+        "microphone": row.get("microphone") or None,
+    }
+
+
 def describe_span(start: float, end: float) -> str:
     return f"{start:.2f} to {end:.2f} s"
 

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from apgrpo_hf.audio import MAX_CLIP_SECONDS, MIN_CLIP_SECONDS, SAMPLE_RATE, decoding
 from apgrpo_hf.audio.pauses import cut_at_pauses
 from apgrpo_hf.corpora import fingerprints, twins
-from apgrpo_hf.corpora.records import SPLITS, Clip, Problems, Record, describe_span
+from apgrpo_hf.corpora.records import SPLITS, Clip, Problems, Record, describe_span, piece_id
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics.normaliser import count_reference_words
 from apgrpo_hf.spelling.words import without_notes
@@ -135,7 +135,7 @@ class Screening:
             marks += [fingerprints.of_take(self._corpus, record.take)] if self._corpus else []
             piece = record
             if is_divided:
-                name = f"{record.id}@{round(1000 * offset):08}"
+                name = piece_id(record.id, offset)
                 # Two microphones are not cut at the same moments, so their pieces stay one take.
                 take = record.take if has_copies else name
                 piece = replace(record, id=name, take=take, recording=record.whole, text=None, verbatim=None)

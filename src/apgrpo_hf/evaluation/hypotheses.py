@@ -6,8 +6,7 @@ from pathlib import Path
 from apgrpo_hf.corpora.metadata import TABLE_SUFFIXES
 from apgrpo_hf.corpora.transcript_lists import read_transcript_list
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.reading import read_json_lines
-from apgrpo_hf.files.tables import Columns, read_table
+from apgrpo_hf.files.tables import Columns, read_table_or_lines
 from apgrpo_hf.inference.predicting import Prediction
 from apgrpo_hf.metrics import is_looping
 
@@ -28,11 +27,7 @@ def read_hypotheses(path: Path, ids: Sequence[str]) -> list[Prediction]:
 
 
 def _by_id(path: Path) -> dict[str, str]:
-    if path.suffix.lower() == ".jsonl":
-        places = ((f"{path}, line {line}", cells) for line, cells in read_json_lines(path))
-        rows = [(place, _COLUMNS.row(cells.items(), place)) for place, cells in places]
-    else:
-        rows = read_table(path, _COLUMNS)[1]
+    _, rows = read_table_or_lines(path, _COLUMNS)
     if not any("text" in row for _, row in rows):
         raise InputError(f"{path} has no `text` column.")
     texts: dict[str, str] = {}

@@ -12,7 +12,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.files.reading import WORKBOOKS, read_text
+from apgrpo_hf.files.reading import WORKBOOKS, read_json_lines, read_text
 
 Row = dict[str, str]
 # What R, pandas, Excel and databases write for a missing value. In these cases, no one says them.
@@ -87,6 +87,15 @@ def read_table(path: Path, columns: Columns) -> tuple[list[str], list[tuple[str,
             )
         rows.append((place, columns.row(zip(header, cells, strict=False), place)))
     return header, rows
+
+
+def read_table_or_lines(path: Path, columns: Columns) -> tuple[list[str], list[tuple[str, Row]]]:
+    """As `read_table`, and also for JSON lines, whose header is all of their keys."""
+    if path.suffix.lower() != ".jsonl":
+        return read_table(path, columns)
+    objects = {f"{path}, line {line}": cells for line, cells in read_json_lines(path)}
+    header = sorted({name for cells in objects.values() for name in cells})
+    return header, [(place, columns.row(cells.items(), place)) for place, cells in objects.items()]
 
 
 def read_sheets(path: Path) -> dict[str, list[list[Any]]]:

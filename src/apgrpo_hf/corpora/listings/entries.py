@@ -10,7 +10,7 @@ from typing import Any
 
 from apgrpo_hf.corpora import folder
 from apgrpo_hf.corpora.files import clip_id
-from apgrpo_hf.corpora.records import CONTROL, Corpus, Record, Span
+from apgrpo_hf.corpora.records import Corpus, Record, Span, description, piece_id
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.tables import Columns, is_missing_mark
 
@@ -83,23 +83,19 @@ def records_of(entries: Sequence[Entry], source: Path | str) -> list[Record]:
         if not isinstance(entry.text, str | None):
             raise InputError(f"{entry.place}: the transcript must be text, not {entry.text!r}.")
         whole, is_piece = clip_id(entry.path, root), uses[entry.path] > 1
-        name = entry.id or (f"{whole}@{round(1000 * entry.span[0]):08}" if entry.span and is_piece else whole)
+        name = entry.id or (piece_id(whole, entry.span[0]) if entry.span and is_piece else whole)
         row = _DESCRIPTIONS.row(entry.columns.items(), entry.place)
-        condition = row.get("condition") or None
         records.append(
             Record(
                 id=name,
                 take=name,
-                speaker=row.get("speaker") or "unknown",
                 path=entry.path,
                 text="" if entry.text and is_missing_mark(entry.text) else entry.text,
                 split=entry.split,
-                condition=CONTROL if str(condition).lower() == CONTROL else condition,
-                severity=row.get("severity") or None,
-                microphone=row.get("microphone") or None,
                 recording=whole if is_piece else None,
                 spans=(entry.span,) if entry.span else (),
                 extras={key: value for key, value in entry.columns.items() if not _DESCRIPTIONS.name(key)},
+                **description(row),
             )
         )
     return records
