@@ -145,6 +145,7 @@ def adapted(run, output, args):
             {
                 "minutes_of_audio": round(sum(sum(split["duration"]) for split in splits) / 60, 1),
                 "minutes": None if was_begun else round((time.monotonic() - began) / 60, 1),
+                "processor_minutes": round((usage.ru_utime + usage.ru_stime) / 60, 1),
                 "peak_gb": round(usage.ru_maxrss / 1e6, 1),
                 "bfloat16": BFLOAT16,
             },

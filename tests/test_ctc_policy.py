@@ -118,7 +118,7 @@ def test_one_forward_pass_serves_sampler_and_scorer(parakeet):
     policy.bare_model.ctc_head.register_forward_hook(lambda _, given, __: rows.append(len(given[0])))
     completions = policy.sample(CLIPS, 8, 0.8, SEEDS, scored_next=True)
     log_probs = policy(CLIPS, completions).log_probs
-    assert sum(rows) == len(CLIPS) and log_probs.requires_grad
+    assert rows == [1] and log_probs.requires_grad
     torch.testing.assert_close(log_probs, completions.log_probs)
 
 
@@ -165,3 +165,19 @@ def test_lora_reaches_what_the_trials_trained(policy, parakeet):
     fresh.add_adapter(LoraConfig())
     targets = {name.split(".")[-1] for name in fresh.model.targeted_module_names}
     assert targets == {"q_proj", "k_proj", "v_proj", "o_proj", "linear2", "linear"}
+
+
+@pytest.mark.parametrize("targets", ["encoder", ["pointwise_conv1", "relative_k_proj"]])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.15)])
+def test_parakeets_clips_end_to_end_equal_its_own_pass_on_each(parakeet, targets, dtype, tolerance):
+    policy = load_policy(parakeet, dtype=dtype)
+    torch.manual_seed(0)
+    policy.add_adapter(LoraConfig(r=2, target_modules=targets))
+    for name, weight in policy.named_parameters():
+        if "lora_B" in name or "bias" in name:
+            torch.nn.init.normal_(weight, std=0.1)
+    clips = [tiny.sound(seed, seconds) for seed, seconds in enumerate((0.1, 2.3, 0.17, 1.0, 1.0))]
+    for clip, found in zip(clips, policy.log_posteriors(clips), strict=True):
+        inputs = policy.processor.feature_extractor(clip, sampling_rate=16_000, return_tensors="pt")
+        own = policy.model(**inputs.to(dtype)).logits[0, : len(found)].float().log_softmax(-1)
+        assert np.abs(found - own.detach().numpy()).max() < tolerance

@@ -10,7 +10,7 @@ import torch
 
 from apgrpo_hf import audio, load_policy
 from apgrpo_hf.demo.speaker import Speaker
-from apgrpo_hf.evidence.source import LETTER_MODEL, describe_source
+from apgrpo_hf.evidence.source import LETTER_MODEL
 from apgrpo_hf.inference.predicting import Prediction
 from apgrpo_hf.inference.reranking import Reranker
 from apgrpo_hf.metrics import count_word_errors
@@ -56,7 +56,7 @@ def test_a_long_recording_is_transcribed_to_its_end(apgrpo, speech, tmp_path):
 
 
 def test_reranking_takes_the_candidate_that_was_said(speech):
-    reranker = Reranker(load_policy(MODEL), describe_source([MODEL], LETTER_MODEL, "en"))
+    reranker = Reranker(MODEL, LETTER_MODEL, "en")
     texts = [SENTENCES[0].replace("window", "door"), SENTENCES[0], SENTENCES[0].replace("kitchen ", "")]
     candidates = [Prediction(text, False, [Word(word, 0.5) for word in text.split()]) for text in texts]
     assert reranker._choose(candidates, *reranker._posteriors(speech[:1]), len(speech[0])) == candidates[1]

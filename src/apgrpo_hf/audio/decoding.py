@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any
@@ -43,8 +44,7 @@ def stream(path: Path) -> Iterator[np.ndarray]:
                 raise BadAudio(path, "empty file")
             if (damage := find_damage(file)) == "cut short":
                 raise BadAudio(path, "truncated or corrupt")
-        options = {"format_whitelist": _FORMATS} | ({"ignore_length": "1"} if damage else {})
-        container = av.open(f"file:{path.absolute()}", container_options=options, metadata_errors="ignore")
+        container = _open(path, **({"ignore_length": "1"} if damage else {}))
     except av.FFmpegError as error:
         raise BadAudio(path, "not readable as audio") from error
     except OSError as error:
@@ -57,6 +57,18 @@ def stream(path: Path) -> Iterator[np.ndarray]:
             yield from _mono_blocks(container, path)
         except av.FFmpegError as error:
             raise BadAudio(path, "truncated or corrupt") from error
+
+
+def rough_seconds(path: Path) -> float:
+    """By its header alone. Infinite if that does not say."""
+    with suppress(av.FFmpegError, OSError), _open(path) as container:
+        return (container.duration or np.inf) / av.time_base
+    return np.inf
+
+
+def _open(path: Path, **options: str) -> Any:
+    options["format_whitelist"] = _FORMATS
+    return av.open(f"file:{path.absolute()}", container_options=options, metadata_errors="ignore")
 
 
 def _mono_blocks(container: Any, path: Path) -> Iterator[np.ndarray]:
@@ -98,10 +110,11 @@ def _mixed(block: np.ndarray) -> np.ndarray:
     """The mean of the channels. One that is wired the wrong way round is turned over, or it would cancel."""
     if block.shape[1] == 1:
         return np.ascontiguousarray(block[:, 0])
-    centred = block - block.mean(axis=0)
-    products = (centred.T @ centred).astype(np.float64)
+    channels = np.ascontiguousarray(block.T)
+    centred = channels - channels.mean(axis=1, keepdims=True)
+    products = np.einsum("ij,kj->ik", centred, centred).astype(np.float64)
     is_opposed = products[0] < _OPPOSED * np.sqrt(products[0, 0] * products.diagonal())
-    return np.where(is_opposed, -block, block).mean(axis=1)
+    return np.where(is_opposed[:, None], -channels, channels).mean(axis=0)
 
 
 def is_silent(samples: np.ndarray) -> bool:

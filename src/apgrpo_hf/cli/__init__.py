@@ -8,13 +8,15 @@ from apgrpo_hf.cli import commands
 from apgrpo_hf.cli.arguments import build_parser
 from apgrpo_hf.cli.console import run_command
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.hardware import DEVICE_SETTING
+from apgrpo_hf.hardware import DEVICE_SETTING, EXACT_SETTING
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = build_parser().parse_args(arguments)
     if device := getattr(parsed, "device", None):
         os.environ[DEVICE_SETTING] = device
+    if getattr(parsed, "exact", False):
+        os.environ[EXACT_SETTING] = "1"
     return run_command(lambda: _run(parsed))
 
 

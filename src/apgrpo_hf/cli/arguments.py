@@ -46,6 +46,14 @@ def _add_evidence_options(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the splits and of training (default: 0)")
 
 
+def _add_phrases(parser: ArgumentParser, default: str) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--phrases", metavar="FILE", type=Path, help=f"names and phrases to favour (default: {default})"
+    )
+    either.add_argument("--no-phrases", dest="phrases", action="store_const", const=(), help="favour none")
+
+
 def _add_decoding(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--beams", metavar="N", type=_count, default=1, help="of beam search (default: 1, greedy)"
@@ -138,6 +146,9 @@ def build_parser() -> ArgumentParser:
             subparser.add_argument(
                 "--device", help="such as cpu, cuda:1 or mps (default: cuda if there, else cpu)"
             )
+            subparser.add_argument(
+                "--exact", action="store_true", help="transcribe in float32 with all padding, which is slower"
+            )
         return subparser
 
     adapt = add(commands.adapt, "turn a folder of recordings into an adapter and a report", runs_models=True)
@@ -153,6 +164,16 @@ def build_parser() -> ArgumentParser:
     adapt.add_argument("--max-steps", metavar="N", type=_count, help="steps in each stage of training")
     _add_embed_audio(adapt)
     _add_overwrite(adapt)
+
+    review = add(
+        commands.review, "correct transcripts, record and try a model, on a local page", runs_models=True
+    )
+    review.add_argument("folder", metavar="FOLDER", type=Path, help="the recordings, or a new folder")
+    review.add_argument(
+        "--model", metavar="M", help=f"writes the drafts: {_MODEL} (default: Parakeet, or else Whisper)"
+    )
+    review.add_argument("--language", type=str.lower, help="(default: the run's own, or else en)")
+    review.add_argument("--port", metavar="N", type=int, default=0, help="(default: any free one)")
 
     demo = add(commands.demo, "make a synthetic slurred speaker, and adapt to it", runs_models=True)
     demo.add_argument("output", metavar="OUTPUT", type=Path)
@@ -210,6 +231,7 @@ def build_parser() -> ArgumentParser:
         help="how texts become words; published figures use whisper (default: spoken)",
     )
     evaluate.add_argument("--alpha", type=_number(0, 1), help="what RAS charges a word for a gap")
+    _add_phrases(evaluate, "the phrases.txt of a folder of recordings, or else the run's")
     _add_decoding(evaluate)
     _add_embed_audio(evaluate)
     _add_overwrite(evaluate)
@@ -234,6 +256,7 @@ def build_parser() -> ArgumentParser:
     transcribe.add_argument(
         "--abstain", metavar="P", type=_number(0, 1), help="show words below this probability as gaps"
     )
+    _add_phrases(transcribe, "the run's phrases.txt")
     _add_decoding(transcribe)
     _add_overwrite(transcribe)
 
@@ -249,9 +272,18 @@ def build_parser() -> ArgumentParser:
     push.add_argument("--base-model", metavar="ID", help="the Hub id of a base model that was a local folder")
     push.add_argument("--dry-run", action="store_true", help="list the files, and send nothing")
 
-    export = add(commands.export, "merge an adapter into a plain checkpoint")
+    export = add(
+        commands.export, "merge an adapter into a plain checkpoint, or convert it for another runtime"
+    )
     export.add_argument("model", metavar="MODEL", help=_MODEL)
     export.add_argument("output", metavar="OUTPUT", type=Path)
+    export.add_argument(
+        "--format",
+        choices=("transformers", "ctranslate2", "ggml", "onnx"),
+        default="transformers",
+        help=f"ctranslate2 and ggml are for Whisper, and onnx for CTC models {_DEFAULT}",
+    )
+    export.add_argument("--int8", action="store_true", help="ctranslate2, onnx: store the weights in 8 bits")
 
     score = add(commands.score, "show why the reward prefers one transcript to another")
     score.add_argument("dataset", metavar="DATASET", type=Path)

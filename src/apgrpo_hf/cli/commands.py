@@ -27,6 +27,15 @@ def adapt(args: Namespace) -> None:
     print(*result.findings, sep="\n")
 
 
+def review(args: Namespace) -> None:
+    from apgrpo_hf.workflows.review import review as serve
+
+    def announce(address: str) -> None:
+        print(f"Open {address} in a browser on this machine. Ctrl+C stops it.", flush=True)
+
+    serve(args.folder, args.model, args.language, args.port, announce)
+
+
 def demo(args: Namespace) -> None:
     from apgrpo_hf.workflows.demo import run_demo
 
@@ -100,6 +109,7 @@ def evaluate(args: Namespace) -> None:
         ctc_model=args.ctc_model,
         abstain=args.abstain,
         normaliser=args.normaliser,
+        phrases=args.phrases,
         alpha=ALPHA if args.alpha is None else args.alpha,
     )
     findings = workflow.evaluate(
@@ -137,6 +147,7 @@ def transcribe(args: Namespace) -> None:
         beams=args.beams,
         rerank=args.rerank,
         ctc_model=args.ctc_model,
+        phrases=args.phrases,
     )
     for text in transcribe_files(
         recogniser, args.audio, args.format, args.output_dir, overwrite=args.overwrite
@@ -158,8 +169,7 @@ def push(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from apgrpo_hf.workflows import export as workflow
 
-    workflow.export(args.model, args.output)
-    print(f"Wrote {args.output}.")
+    print(*workflow.export(args.model, args.output, args.format, int8=args.int8), sep="\n")
 
 
 def recipes(args: Namespace) -> None:

@@ -1,5 +1,6 @@
 """How commands speak: results on standard output, everything else on standard error."""
 
+import gc
 import io
 import logging
 import os
@@ -19,6 +20,8 @@ LIBRARY_SETTINGS = {
 def run_command(command: Callable[[], None]) -> int:
     for name, value in LIBRARY_SETTINGS.items():
         os.environ.setdefault(name, value)
+    # Our libraries make millions of objects as they are imported, and would have them swept again and again.
+    gc.set_threshold(100_000)
     # Piped or on Windows, the default encoding may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

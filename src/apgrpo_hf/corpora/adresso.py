@@ -9,10 +9,10 @@ from apgrpo_hf.corpora.diagnoses import Diagnoses
 from apgrpo_hf.corpora.files import Namesakes, enclosing, list_files, recordings
 from apgrpo_hf.corpora.records import Corpus, Problems, Record, Span
 from apgrpo_hf.corpora.splits import BY_PARTICIPANT
-from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.reading import read_text
 from apgrpo_hf.files.tables import Columns, NoHeader, number, read_table
+from apgrpo_hf.files.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 
 _SEGMENTATION = Columns({name: name for name in ("speaker", "begin", "end")}, required=["begin", "end"])
 _LABELS = r"(.*mmse.*|task[12].*|.*labels?.*)\.csv"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from apgrpo_hf.audio.decoding import SUFFIXES
-from apgrpo_hf.corpora.records import Problems
+from apgrpo_hf.corpora.records import Problems, piece_id
 from apgrpo_hf.errors import InputError
 
 
@@ -58,6 +58,24 @@ def transcripts_beside(audio: list[Path], files: Iterable[Path], problems: Probl
     for orphan in sorted(text_files - set(found.values())):
         problems.skip(orphan, "text file that matches no recording")
     return found
+
+
+def piece_file(recording: Path, start: float) -> Path:
+    """Where the transcript of one piece of a recording lies."""
+    return recording.with_name(f"{piece_id(recording.stem, start)}.txt")
+
+
+def piece_files(audio: list[Path], files: Iterable[Path]) -> dict[Path, dict[int, Path]]:
+    stems, found = (
+        {folded(path.with_suffix("")): path for path in audio},
+        defaultdict[Path, dict[int, Path]](dict),
+    )
+    for path in files:
+        if match := re.fullmatch(r"(.+)@(\d{8,})\.txt", path.name, re.IGNORECASE):
+            whole = stems.get(folded(path.with_name(match[1])))
+            if whole and folded(path.with_suffix("")) not in stems:
+                found[whole][int(match[2])] = path
+    return dict(found)
 
 
 def folded(path: Path) -> str:

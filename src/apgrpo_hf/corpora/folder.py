@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apgrpo_hf.corpora import metadata
-from apgrpo_hf.corpora.files import clip_id, folded, list_files, recordings, transcripts_beside
+from apgrpo_hf.corpora.files import clip_id, folded, list_files, piece_files, recordings, transcripts_beside
 from apgrpo_hf.corpora.records import Corpus, Problems, Record, Span, description, piece_id
 from apgrpo_hf.corpora.splits import (
     held_out_speakers,
@@ -16,9 +16,10 @@ from apgrpo_hf.corpora.splits import (
     split_sparingly,
     test_on_all,
 )
-from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.tables import Row
+from apgrpo_hf.files.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
+from apgrpo_hf.spelling.phrases import phrases_file
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -36,7 +37,9 @@ class _Entry(NamedTuple):
 def read(source: Path, problems: Problems) -> list[Record]:
     files = list_files(source)
     audio = recordings(files, problems)
-    beside = transcripts_beside(audio, files, problems)
+    of_pieces, phrases = piece_files(audio, files), phrases_file(source)
+    claimed = {phrases, *(path for own in of_pieces.values() for path in own.values())}
+    beside = transcripts_beside(audio, (path for path in files if path not in claimed), problems)
     tables = [path for path in files if path.name.lower() in metadata.FILE_NAMES]
     for path in files:
         if path not in tables and path.suffix.lower() in (*metadata.TABLE_SUFFIXES, ".json", ".parquet"):
@@ -63,7 +66,11 @@ def read(source: Path, problems: Problems) -> list[Record]:
                 problems.skip(path, "the metadata gives other recordings a split, but not this one")
                 continue
             record = _record(clip_id(path, source), path, entry, text, is_one_of_several=len(own) > 1)
-            record.split, record.companions = split, tuple(filter(None, (entry.table, beside.get(path))))
+            record.split, record.companions = (
+                split,
+                tuple(filter(None, (entry.table, beside.get(path), phrases))),
+            )
+            record.piece_files = of_pieces.get(path, {})
             records.append(record)
     _require_one_text_a_take(records)
     return records
@@ -133,6 +140,11 @@ def _entries_by_recording(
         for named in missing:
             problems.skip(named, "listed in the metadata, but not in the folder")
     return dict(entries)
+
+
+def gives_split_column(folder: Path) -> bool:
+    tables = (path for path in list_files(folder) if path.name.lower() in metadata.FILE_NAMES)
+    return any(row.get("split") for table in tables for _, row in metadata.read_metadata(table))
 
 
 def gives_splits(folder: Path) -> bool:

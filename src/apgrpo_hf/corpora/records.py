@@ -35,6 +35,8 @@ class Record:
     """The transcript with its disfluencies, from a corpus that marks them."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """The source's other columns."""
+    piece_files: Mapping[int, Path] = field(default_factory=dict)
+    """The text files of single pieces or segments of its file, by their starts in milliseconds."""
 
     @property
     def whole(self) -> str:

@@ -16,6 +16,7 @@ from apgrpo_hf.audio.pauses import cut_at_pauses
 from apgrpo_hf.corpora import fingerprints, twins
 from apgrpo_hf.corpora.records import SPLITS, Clip, Problems, Record, describe_span, piece_id
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.files.transcripts import read_transcript
 from apgrpo_hf.metrics.normaliser import count_reference_words
 from apgrpo_hf.spelling.words import without_notes
 from apgrpo_hf.text.placeholder import between_placeholders
@@ -59,12 +60,12 @@ class Screening:
         self._sketches: dict[Path, tuple[np.ndarray, float]] = {}
 
     def run(self, records: list[Record]) -> None:
-        _require_unique_ids(records)
+        require_unique_ids(records)
         copies = Counter(record.take for record in records)
         by_file = defaultdict(list)
         for record in records:
             by_file[record.path].append(record)
-        for path, own in tqdm(by_file.items(), desc="Checking audio", unit="file", disable=None):
+        for path, own in tqdm(by_file.items(), desc="Checking audio", unit="file", disable=None, delay=1):
             with SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._scratch)) as scratch:
                 try:
                     decoded = decoding.Decoded(path, scratch)
@@ -76,7 +77,7 @@ class Screening:
                     self._sketches[path] = twins.sketch(opening), decoded.length / SAMPLE_RATE
                 for record in own:
                     self._add(record, decoded, has_copies=copies[record.take] > 1)
-        _require_unique_ids([clip.record for clip in self.clips])
+        require_unique_ids([clip.record for clip in self.clips])
         if self._corpus is None:
             _merge_copied_files(self.clips)
             self._merge_twins()
@@ -141,8 +142,24 @@ class Screening:
                 piece = replace(record, id=name, take=take, recording=record.whole, text=None, verbatim=None)
             pieces.append(Clip(piece, key, duration, offset, tuple(marks)))
         self.clips += pieces
+        if not is_whole_file and self._give_own_texts(record, pieces):
+            return
         if pieces and record.text is not None:
             self._give_text(record, pieces, is_complete=len(within) == len(spans))
+
+    def _give_own_texts(self, record: Record, pieces: list[Clip]) -> bool:
+        """Whether any piece has a text file of its own."""
+        typed = [
+            (piece, path) for piece in pieces if (path := record.piece_files.get(round(1000 * piece.offset)))
+        ]
+        if typed and record.text and record.text.strip():
+            raise InputError(
+                f"{typed[0][1]} is for a piece of {record.path}, which has a transcript already. Keep one."
+            )
+        for piece, path in typed:
+            piece.record.text, piece.record.companions = read_transcript(path), (*record.companions, path)
+            self._give_text(piece.record, [piece], is_complete=True)
+        return bool(typed)
 
     def _fault(self, samples: np.ndarray) -> str | None:
         if len(samples) < MIN_CLIP_SECONDS * SAMPLE_RATE:
@@ -182,7 +199,7 @@ def _pieces(
             yield first / SAMPLE_RATE + offset, samples
 
 
-def _require_unique_ids(records: list[Record]) -> None:
+def require_unique_ids(records: list[Record]) -> None:
     by_id: dict[str, Record] = {}
     for record in records:
         if (first := by_id.setdefault(record.id, record)) is not record:

@@ -12,9 +12,9 @@ from pathlib import Path
 from apgrpo_hf.corpora.files import clip_id, list_files, recordings, transcripts_beside
 from apgrpo_hf.corpora.records import Corpus, Problems, Record
 from apgrpo_hf.corpora.splits import held_out_speakers, refuse_fold
-from apgrpo_hf.corpora.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.outputs import Contents, OutputFolder
+from apgrpo_hf.files.transcripts import UNEDITED_DRAFT, Drafts, read_transcript
 
 ARCHIVE_URL = (
     "https://github.com/SJTU-YONGFU-RESEARCH-GRP/Parkinson-Patient-Speech-Dataset"

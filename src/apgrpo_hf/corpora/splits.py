@@ -3,9 +3,10 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from apgrpo_hf.corpora.records import CONTROL, Record
+from apgrpo_hf.corpora.records import CONTROL, SPLITS, Clip, Record
 from apgrpo_hf.errors import InputError
 
 MANY_TRANSCRIPTS = 40
@@ -76,6 +77,34 @@ def split_sparingly(records: list[Record], seed: int) -> None:
     order = [*transcribed[tested : tested + choosing], *others, *transcribed[tested + choosing :]]
     left = [take for take in order if take not in test]
     _hold_out(records, test, left[: max(choosing, min(size, _ENOUGH_TO_WATCH))], seed)
+
+
+class Place(NamedTuple):
+    split: str
+    has_text: bool
+
+
+def keep_places(clips: Sequence[Clip], earlier: Mapping[str, Place], seed: int) -> None:
+    """Put takes back where they were. Only one that has gained or lost its own transcript is placed anew."""
+    placed = [clip for clip in clips if clip.record.split]
+    wanted = {clip.record.take: str(clip.record.split) for clip in placed}
+    with_text = {clip.record.take for clip in placed if clip.record.text is not None}
+    kept: dict[str, str] = {}
+    for clip in placed:
+        take, place = clip.record.take, earlier.get(clip.fingerprints[0])
+        if place and place.has_text == (clip.record.text is not None):
+            kept[take] = max(place.split, kept.get(take, "train"), key=SPLITS.index)
+    if not kept:
+        return
+    splits, free = wanted | kept, shuffled(with_text - kept.keys(), seed)
+    for split in ("test", "validation"):
+        # The protocol may have chosen takes that must stay in training. New transcripts make up for them.
+        lacking = sum((wanted[take] == split) - (splits[take] == split) for take in with_text)
+        splits |= dict.fromkeys([take for take in free if splits[take] == "train"][: max(0, lacking)], split)
+        if split not in splits.values():
+            splits |= {take: split for take in wanted if wanted[take] == split}
+    for clip in placed:
+        clip.record.split = splits[clip.record.take]
 
 
 def _takes_by_text(records: list[Record], seed: int) -> tuple[list[str], list[str]]:

@@ -14,7 +14,7 @@ from apgrpo_hf.spelling.alphabet import Alphabet
 from apgrpo_hf.spelling.speller import Speller
 from apgrpo_hf.spelling.subwords import Subwords
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "apgrpo.json"
 
 
@@ -54,12 +54,16 @@ class EvidenceSource:
     """The tokenizer of a CTC model that writes sub-words, as JSON."""
     other_anchor_models: list[list[str]] = field(default_factory=list)
     """The name and the revision of each anchor model after the first."""
+    shortcuts: dict[str, list[str]] = field(default_factory=dict)
+    """By its revision, the approximations that a model ran with, if any."""
 
     @property
     def anchor_models(self) -> list[AnchorModel]:
         models = []
         for name, revision in [(self.anchor_model, self.anchor_revision), *self.other_anchor_models]:
-            words_id = _digest("words", revision, self.language, self.method)
+            words_id = _digest(
+                "words", revision, self.language, self.method, *self.shortcuts.get(revision, ())
+            )
             aligner = self.whisperx and self.whisperx["version"]
             models.append(
                 AnchorModel(name, revision, words_id, _digest(words_id, self.ppg_id, self.language, aligner))
@@ -73,7 +77,8 @@ class EvidenceSource:
 
     @property
     def ppg_id(self) -> str:
-        return _digest("ppg", self.ctc_revision, self.columns, self.method)
+        taken = self.shortcuts.get(self.ctc_revision, ())
+        return _digest("ppg", self.ctc_revision, self.columns, self.method, *taken)
 
     def speller(self) -> Speller:
         if self.subwords:
@@ -112,7 +117,7 @@ class Manifest:
     """Changes with any column of any clip."""
     evidence: EvidenceSource | None
     format_version: int = FORMAT_VERSION
-    """Version 1 lacks the evidence's `subwords` and `other_anchor_models`, whose defaults suit it."""
+    """Earlier versions lack some of the evidence's last fields, whose defaults suit them."""
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, asdict(replace(self, format_version=FORMAT_VERSION)))

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.demo.sentences import make_sentences
-from apgrpo_hf.errors import InputError
+from apgrpo_hf.errors import needs_extra
 from apgrpo_hf.files.writing import write_json_lines
 
 CLIPS = {"train": 48, "validation": 8, "test": 30}
@@ -37,12 +37,8 @@ class Speaker:
     def __init__(self, slowing: float = _SLOWING) -> None:
         # Piper runs on ONNX Runtime, which would report usage to its makers.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        try:
+        with needs_extra("demo"):
             from piper import PiperVoice, SynthesisConfig
-        except ImportError as error:
-            raise InputError(
-                "The demo needs the `demo` extra: pip install '.[demo]' in the checkout."
-            ) from error
 
         self._voice = PiperVoice.load(
             hf_hub_download(_VOICES, _VOICE), hf_hub_download(_VOICES, f"{_VOICE}.json")

@@ -78,7 +78,7 @@ def charts(stages: Sequence[Stage]) -> list[dict[str, Any]]:
             points = [(entry["step"], entry[key]) for entry in entries if key in entry]
             # μ stays at zero where it is switched off.
             if points and (key != "mu" or any(value for _, value in points)):
-                found.append(_chart(f"{stage.title}: {title}", points, stage))
+                found.append(_chart(f"{stage.title}: {title}", points, stage) | {"key": key})
     return found
 
 

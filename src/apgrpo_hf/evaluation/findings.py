@@ -38,8 +38,8 @@ def _without_references(metrics: dict[str, Any]) -> list[str]:
             f"{baseline['predicted_words']} to {metrics['predicted_words']}. A change may be for the worse."
         )
     lines.append(
-        "To find out, type what is said in 10 to 30 clips, each into a .txt file of the same name beside "
-        "the recording, and run `apgrpo adapt` (or `prepare`) again with --overwrite."
+        "To find out, type what is said in 10 to 30 clips, on the page of `apgrpo review` or into a .txt "
+        "file beside each recording, and run `apgrpo adapt` (or `prepare`) again with --overwrite."
     )
     return lines
 
@@ -66,6 +66,10 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
     if "meaning_preservation" in metrics:
         figure = _score(metrics, "meaning_preservation")
         lines.append(f"Meaning preservation, as a model judges it, {figure}.")
+    if count := metrics.get("phrases"):
+        is_alone = not metrics.get("baseline", metrics).get("phrases")
+        whose = "The model, but not its baseline," if is_alone else "Decoding"
+        lines.append(f"{whose} favoured a list of {count} names and phrases.")
     if metrics["snr"] is not None:
         lines.append(f"White noise was added to every clip, at an SNR of {metrics['snr']:g} dB.")
     if metrics["gaps"] or metrics.get("baseline", {}).get("gaps"):

@@ -31,6 +31,7 @@ from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.models.run import Lineage, seen_takes, weights_digest
 from apgrpo_hf.policies.abilities import SearchesBeams
 from apgrpo_hf.policies.loading import family_of, has_family
+from apgrpo_hf.spelling.phrases import chosen_phrases
 
 _CARRIED = (
     "id",
@@ -66,12 +67,24 @@ class EvaluateOptions:
     """For the model and, if it can search too, for its baseline."""
     rerank: bool = False
     ctc_model: str | None = None
+    phrases: Path | Sequence[str] | None = None
+    """For every model, so that training gets no credit for the list. By default the run's own."""
 
 
 class Measurement:
-    """Making one checks everything, and loads no recogniser."""
+    """Making one checks everything, and loads no recogniser.
 
-    def __init__(self, model: str, dataset: PreparedDataset, options: EvaluateOptions) -> None:
+    Measurements of the same clips with the same options may share what each model has `heard`.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        dataset: PreparedDataset,
+        options: EvaluateOptions,
+        heard: dict[str, list[list[Prediction]]] | None = None,
+    ) -> None:
+        self._heard = heard
         self._dataset, self._options, self._language = dataset, options, dataset.manifest.language
         self._parts = [_Part.of(dataset, options.split)]
         if options.typical:
@@ -98,11 +111,13 @@ class Measurement:
             )
         for index, name in enumerate(options.downloads):
             self._jobs[download_key(index)] = Transcribe(name, self._language, options.snr)
+        self.notes: list[str] = []
+        phrases = chosen_phrases(options.phrases, Path(model))
         for job in self._jobs.values():
+            job.phrases = phrases
             _ = job.recogniser
         self._judge = Judge(options.judge, self._language, best_device()) if options.judge else None
         self._index_of = {row["id"]: index for index, row in enumerate(self._parts[0].rows)}
-        self.notes: list[str] = []
 
     @property
     def _rows(self) -> list[Row]:
@@ -119,8 +134,11 @@ class Measurement:
         for key in list(self._jobs):
             # Dropped as it goes, so that two models are never in memory together.
             job = self._jobs.pop(key)
-            for part in self._parts:
-                part.add(key, job.model, transcribe_clips(job, part.clips), abstain if key == MODEL else None)
+            heard = {} if self._heard is None else self._heard
+            if job.model not in heard:
+                heard[job.model] = [transcribe_clips(job, part.clips) for part in self._parts]
+            for part, made in zip(self._parts, heard[job.model], strict=True):
+                part.add(key, job.model, made, abstain if key == MODEL else None)
         for part, given in zip(self._parts, self._given, strict=False):
             name = Path(str(options.baseline)).name
             part.add(BASELINE, str(options.baseline), given)
@@ -244,11 +262,14 @@ def _describe(job: Transcribe) -> dict[str, Any]:
     checkpoint = Checkpoint(name)
     lineage = Lineage.of(checkpoint)
     method = " + ".join(stage.title for stage in lineage.stages)
+    phrases = len(job.recogniser.phrases)
     return {
         "model": name,
         "base_model": lineage.origin,
         "method": (method or ("adapter" if checkpoint.is_adapter else "zero-shot"))
-        + f", {job.beams} beams" * (job.beams > 1),
+        + f", {job.beams} beams" * (job.beams > 1)
+        + ", with phrases" * bool(phrases),
+        "phrases": phrases,
         "experiment": lineage.experiment,
         "seeds": [stage.settings.get("seed") for stage in lineage.stages],
         "adapter_digest": weights_digest(name),

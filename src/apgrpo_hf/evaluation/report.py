@@ -19,6 +19,11 @@ METRICS, PREDICTIONS, REPORT = _FILES = ("metrics.json", "predictions.jsonl", "r
 EVALUATION = Contents(
     "evaluation", _FILES, lambda folder: _FILES if holds(folder / METRICS, '"population"') else ()
 )
+_COLUMNS = {"capped_wer": "Capped WER", "cer": "CER", "bleu4": "BLEU‑4", "content_f1": "Content F1"}
+
+
+def _used_anchors(stage: Stage) -> bool:
+    return "rewards" in stage.settings and not stage.settings.get("supervised")
 
 
 def write_results(
@@ -34,11 +39,16 @@ def write_results(
     start = metrics.get("baseline", {}).get("model")
     rivals = [key for key in rival_keys(metrics) if metrics[key]["model"] != start]
     summary = [*notes, *findings(metrics)]
+    # Anchors say nothing of a model that was trained without them.
+    is_anchored = "anchor_model" in metrics and (not stages or any(map(_used_anchors, stages)))
+    columns = _COLUMNS | ({"anchor_coverage": "Anchor coverage"} if is_anchored else {})
     pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     page = pages.get_template("report.html.jinja").render(
         metrics=metrics,
         verdict=verdict(metrics),
         summary=summary,
+        columns={key: name for key, name in columns.items() if metrics.get(key) is not None},
+        is_anchored=is_anchored,
         rival_keys=rivals,
         rivals=[(key.replace("_", " ").capitalize(), metrics[key]) for key in rivals],
         error_kinds=ERROR_KINDS,

@@ -16,7 +16,8 @@ def verdict(metrics: dict[str, Any]) -> Verdict:
     if (after := metrics["capped_wer"]) is None:
         return Verdict(
             "How many words are wrong is unknown, because no test recording has a transcript.",
-            "Type what is said in about 20 recordings. That both measures the model and teaches it.",
+            "Type what is said in about 20 recordings, with “apgrpo review”. That both measures the model "
+            "and teaches it.",
         )
     before = metrics.get("baseline", {}).get("capped_wer", after)
     # In tenths, unless that would hide a change or round the errors away.

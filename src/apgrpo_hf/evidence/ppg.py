@@ -10,6 +10,7 @@ from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.ctc.frames import frame_logits
 from apgrpo_hf.policies.loading import load_weights
+from apgrpo_hf.policies.shortcuts import BFLOAT16
 from apgrpo_hf.policies.tempo import own_extractor
 
 
@@ -18,11 +19,12 @@ class PosteriorModel:
         checkpoint = Checkpoint(source.ctc_model)
         self._columns, self._speller = source.columns, source.speller()
         self._extractor = own_extractor(checkpoint)
-        self._model = load_weights(AutoModelForCTC, checkpoint, torch.float32).to(device).eval()
+        dtype = torch.bfloat16 if BFLOAT16 in source.shortcuts.get(source.ctc_revision, ()) else torch.float32
+        self._model = load_weights(AutoModelForCTC, checkpoint, dtype).to(device).eval()
 
     @torch.no_grad()
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Each clip's PPG, the same whatever it is batched with."""
+        """Each clip's PPG, which only rounding ties to what it is batched with."""
         log_probs = [
             logits.log_softmax(dim=-1) for logits in frame_logits(self._model, self._extractor, clips)
         ]

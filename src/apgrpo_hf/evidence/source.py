@@ -8,9 +8,11 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CTC_MAPPING_NAMES
 from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence import whisperx
+from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.ctc.vocabulary import CTCProcessor, read_speller, require_letters
 from apgrpo_hf.policies.loading import PolicySource
+from apgrpo_hf.policies.shortcuts import shortcuts
 from apgrpo_hf.spelling import espeak
 from apgrpo_hf.spelling.inventory import MAX_COLUMNS, language_columns
 from apgrpo_hf.spelling.subwords import Subwords
@@ -40,11 +42,12 @@ def describe_source(
     else:
         require_letters(speller, ctc.base.name, "Give another --ctc-model.")
     units, delimiter = speller.units, speller.delimiter
+    sounds = [ctc.portable_name, ctc.fingerprint()]
     source = EvidenceSource(
         anchor_model=first[0],
         anchor_revision=first[1],
-        ctc_model=ctc.portable_name,
-        ctc_revision=ctc.fingerprint(),
+        ctc_model=sounds[0],
+        ctc_revision=sounds[1],
         language=language,
         units=units,
         blank=speller.blank,
@@ -52,6 +55,11 @@ def describe_source(
         phonemes=speller.alphabet.phonemes,
         subwords=speller.stored_tokenizer if isinstance(speller, Subwords) else None,
         other_anchor_models=others,
+        shortcuts={
+            revision: taken
+            for model, (_, revision) in zip([*listeners, ctc], [first, *others, sounds], strict=True)
+            if (taken := shortcuts(model.base.config, best_device()))
+        },
     )
     if source.phonemes and len(units) > MAX_COLUMNS:
         columns = language_columns(units, source.blank, delimiter, language)

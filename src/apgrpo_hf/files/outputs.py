@@ -131,6 +131,12 @@ class OutputFolder:
         self._update(files=self.own() | {name: _digest(text)})
         write_text(self.path / name, text)
 
+    def hand_over(self, name: str) -> None:
+        """A person has taken this file over, even if its words stay the same."""
+        if name in (own := self.own()):
+            del own[name]
+            self._update(files=own)
+
     def unedited(self) -> set[str]:
         """Those of `write_editable`'s files whose words are still as they were written."""
         return {

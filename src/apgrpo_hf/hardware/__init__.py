@@ -1,4 +1,4 @@
 """Devices, processes, and the defaults that suit them."""
 
-# An environment variable, so that a command's helper processes follow it too.
-DEVICE_SETTING = "APGRPO_DEVICE"
+# Environment variables, so that a command's helper processes follow them too.
+DEVICE_SETTING, EXACT_SETTING = "APGRPO_DEVICE", "APGRPO_EXACT"

@@ -1,5 +1,6 @@
 """Transcribes a dataset's clips, on as many processes as were launched."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -30,13 +31,14 @@ class Transcribe:
     ctc_model: str | None = None
     beams: int = 1
     may_be_foreign: bool = False
+    phrases: Sequence[str] | None = None
 
     @cached_property
     def recogniser(self) -> Recogniser | PipelineRecogniser:
         if self.may_be_foreign and not has_family(Checkpoint(self.model).base.config):
             return PipelineRecogniser(self.model)
         options: dict[str, Any] = {"beams": self.beams, "rerank": self.rerank, "ctc_model": self.ctc_model}
-        return Recogniser(self.model, self.language, **options)
+        return Recogniser(self.model, self.language, phrases=self.phrases, **options)
 
     def __call__(self, clips: list[tuple[str, bytes]]) -> list[Prediction]:
         """Each FLAC comes with its clip's id, which seeds its noise."""

@@ -18,6 +18,8 @@ _RECOGNISERS = [f"MODEL_FOR_{kind}_MAPPING_NAMES" for kind in ("CTC", "SPEECH_SE
 
 
 class PipelineRecogniser:
+    phrases: Sequence[str] = ()
+
     def __init__(self, model: str) -> None:
         self._model, kind = model, Checkpoint(model).base.config.get("model_type")
         if not any(kind in getattr(modeling_auto, name) for name in _RECOGNISERS):

@@ -1,15 +1,17 @@
 """Chooses among several of a model's transcripts by the reward, with no training."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from apgrpo_hf.audio import SAMPLE_RATE
-from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.evidence.alignment import align_words
 from apgrpo_hf.evidence.ppg import PosteriorModel
+from apgrpo_hf.evidence.source import describe_source
+from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.inference.predicting import Prediction, predictions_of
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.rewards.consensus import ConsensusReward
@@ -22,21 +24,25 @@ SAMPLES, _TEMPERATURE = 8, 0.7
 class Reranker:
     """The model is its own anchor model, and the candidates are its greedy transcript and some samples."""
 
-    def __init__(self, policy: Policy, source: EvidenceSource) -> None:
-        self._policy, self._source = policy, source
-        self._posteriors = PosteriorModel(source, policy.device)
+    def __init__(
+        self, model: str, ctc_model: str | None, language: str, device: torch.device | str | None = None
+    ) -> None:
+        self._source = source = describe_source([model], ctc_model, language)
+        self._device = torch.device(device or best_device())
         self._speller = source.speller()
         # Agreeing with the anchor model would always choose the greedy text. Consensus takes its place.
         context = RewardContext(source.language, lambda: source)
         self._rewards: list[Any] = [DefaultReward(context, transcript_weight=0), ConsensusReward(context)]
 
+    @cached_property
+    def _posteriors(self) -> PosteriorModel:
+        return PosteriorModel(self._source, self._device)
+
     @torch.no_grad()
-    def __call__(self, clips: Sequence[np.ndarray]) -> list[Prediction]:
-        policy, size = self._policy, SAMPLES
-        # So that the samples go on from the greedy pass's encoding.
-        with policy.using(revisits_clips=True):
-            greedy = predictions_of(policy, policy.greedy(clips))
-            sampled = predictions_of(policy, policy.sample(clips, size, _TEMPERATURE, [0] * len(clips)))
+    def __call__(self, policy: Policy, clips: Sequence[np.ndarray]) -> list[Prediction]:
+        size = SAMPLES
+        greedy = predictions_of(policy, policy.greedy(clips))
+        sampled = predictions_of(policy, policy.sample(clips, size, _TEMPERATURE, [0] * len(clips)))
         return [
             self._choose([greedy[index], *sampled[index * size : (index + 1) * size]], ppg, len(clip))
             for index, (clip, ppg) in enumerate(zip(clips, self._posteriors(clips), strict=True))

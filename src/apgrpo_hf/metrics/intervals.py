@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import gamma, t
+from scipy.special import gammaincinv, stdtrit
 
 # With fewer, errors are too lumpy for any interval to be trusted. A speaker's rate is a mean of many.
 MIN_TAKES, MIN_SPEAKERS = 5, 2
@@ -24,7 +24,7 @@ def paired_interval(
         return None
     change, size = np.bincount(group_of, weights=after - before), np.bincount(group_of, weights=words)
     left_out = (change.sum() - change) / np.maximum(size.sum() - size, 1)
-    margin = t.ppf(0.975, len(names) - 1) * np.sqrt((len(names) - 1) * left_out.var())
+    margin = stdtrit(len(names) - 1, 0.975) * np.sqrt((len(names) - 1) * left_out.var())
     rate = change.sum() / max(size.sum(), 1)
     return float(rate - margin), float(rate + margin)
 
@@ -41,6 +41,6 @@ def rate_interval(
         return None
     count, size = errors.sum(), max(words.sum(), 1)
     rate, margin = count / size, (plain[1] - plain[0]) / 2
-    exact = gamma.ppf([0.025, 0.975], [max(count, 1e-9), count + 1]) / size
+    exact = gammaincinv([max(count, 1e-9), count + 1], [0.025, 0.975]) / size
     stretch = np.exp(min(margin / rate, _MOST_LOG_MARGIN)) if count else 1.0
     return float(max(min(rate - margin, exact[0]), 0)), float(max(rate * stretch, rate + margin, exact[1]))

@@ -7,14 +7,12 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from apgrpo_hf.audio import SAMPLE_RATE
 from apgrpo_hf.corpora.records import Clip
 from apgrpo_hf.corpora.splits import shuffled
 from apgrpo_hf.hardware.defaults import BATCH_SIZE
-from apgrpo_hf.hardware.devices import has_fast_bfloat16_cpu
 from apgrpo_hf.inference.predicting import Prediction, predictions_of
 from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.metrics.anchors import is_foreign
@@ -66,9 +64,6 @@ def clips_to_try(clips: Sequence[Clip], seed: int) -> list[Clip]:
 def audition(source: PolicySource, samples: Sequence[Sample]) -> Audition:
     samples = sorted(samples, key=lambda sample: len(sample.clip))
     policy, name = load_for_inference(source), source.checkpoint.name
-    if has_fast_bfloat16_cpu() and isinstance(policy, HearsFrames):
-        # As training will run it, which is also twice as quick.
-        policy.to(torch.bfloat16)
     (heard, pace), tempo = _hear(policy, samples, name), None
     seconds = [len(sample.clip) / SAMPLE_RATE for sample in samples]
     if policy.takes_tempo(policy.processor) and tempo_of(policy.processor.feature_extractor) == 1:

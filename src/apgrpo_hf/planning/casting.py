@@ -9,6 +9,7 @@ from apgrpo_hf.hardware.defaults import PARAKEET, defaults
 from apgrpo_hf.planning.audition import Audition, Sample, audition, best_of, clips_to_try
 from apgrpo_hf.policies.abilities import HearsFrames
 from apgrpo_hf.policies.loading import PolicySource
+from apgrpo_hf.policies.shortcuts import width
 
 _WHISPER_SMALL_WIDTH, _LARGE_WIDTH = 768, 1024
 
@@ -34,15 +35,13 @@ class Casting:
         config, is_ctc = source.checkpoint.base.config, issubclass(source.family, HearsFrames)
         if self._anchor_models or model in self._downloads:
             return self._anchor_models or [model]
-        if is_ctc:
-            width = (config.get("encoder_config") or config.get("audio_config") or config)["hidden_size"]
-        elif config["model_type"] == "whisper":
-            width = config["d_model"]
-        else:
+        if not is_ctc and config["model_type"] != "whisper":
             return [defaults().whisper]
-        if width >= _LARGE_WIDTH:
+        if width(config) >= _LARGE_WIDTH:
             return [model]
-        return [defaults().anchor_model if is_ctc or width < _WHISPER_SMALL_WIDTH else defaults().whisper]
+        return [
+            defaults().anchor_model if is_ctc or width(config) < _WHISPER_SMALL_WIDTH else defaults().whisper
+        ]
 
     def ctc_model(self) -> str | None:
         """None for the usual one. It divides long transcripts, so it cannot wait for the winner."""

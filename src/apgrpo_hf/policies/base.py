@@ -1,18 +1,20 @@
 """What trainers and inference ask of any model family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import AutoProcessor
 
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.completions import Completions, Scores, Word
 from apgrpo_hf.policies.distortion import Distortion
+from apgrpo_hf.policies.shortcuts import POOLED_PADDING, shortcuts
 from apgrpo_hf.policies.weights.trainable import Trainable
 
 _CPU_PADDING_STRIDE = 16
@@ -56,6 +58,7 @@ class Policy(Trainable, ABC):
         super().__init__(model, processor)
         self.language = language
         self.usage = Usage()
+        self._held: dict[int, Tensor] | None = None
 
     @abstractmethod
     def sample(
@@ -104,15 +107,10 @@ class Policy(Trainable, ABC):
         """Whether it can hear clips faster or slower, in a way that its saved settings can state."""
         return False
 
-    @classmethod
-    def is_costly_on_a_cpu(cls, config: Mapping[str, Any]) -> bool:
-        """If so, a CPU runs it with pooled padding, and in bfloat16 where that is fast."""
-        return False
-
     @property
     def usual_padding_stride(self) -> int:
         """Outside a training step."""
-        is_pooled = self.device.type == "cpu" and self.is_costly_on_a_cpu(self.model.config.to_dict())
+        is_pooled = POOLED_PADDING in shortcuts(self.model.config.to_dict(), self.device)
         return _CPU_PADDING_STRIDE if is_pooled else 1
 
     @property
@@ -137,6 +135,25 @@ class Policy(Trainable, ABC):
 
     def greedy(self, clips: Sequence[np.ndarray]) -> Completions:
         return self.sample(clips, 1, 0.0, [0] * len(clips))
+
+    @contextmanager
+    def hearing_once(self) -> Iterator[None]:
+        """For several passes without gradients over clips that stay in memory, with the same weights."""
+        before, self._held = self._held, {} if self._held is None else self._held
+        try:
+            yield
+        finally:
+            self._held = before
+
+    def _heard(
+        self, clips: Sequence[np.ndarray], hear: Callable[[Sequence[np.ndarray]], Sequence[Tensor]]
+    ) -> Sequence[Tensor]:
+        """A family passes its work on the audio through this, for `hearing_once`."""
+        if self._held is None:
+            return hear(clips)
+        if new := [clip for clip in clips if id(clip) not in self._held]:
+            self._held.update(zip(map(id, new), hear(new), strict=True))
+        return [self._held[id(clip)] for clip in clips]
 
     @contextmanager
     def using(self, **changes: Any) -> Iterator[None]:

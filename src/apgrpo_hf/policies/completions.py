@@ -40,6 +40,10 @@ class Completions:
         tokens = padded.to(device).unflatten(0, (-1, group_size))
         return cls(tokens.clamp(min=0), tokens >= 0, tokens[..., 0] >= 0)
 
+    def as_one_group(self) -> "Completions":
+        """Known transcripts, as rival texts for one clip."""
+        return Completions(self.tokens.transpose(0, 1), self.mask.transpose(0, 1), self.finished.T)
+
     def rows(self, values: Tensor) -> list[list]:
         """`values`, one for each token, as a list for each completion."""
         pairs = zip(values.flatten(0, 1).cpu(), self.mask.flatten(0, 1).cpu(), strict=True)

@@ -13,12 +13,13 @@ from transformers import AutoTokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CTC_MAPPING_NAMES
 
 from apgrpo_hf.errors import InputError
-from apgrpo_hf.hardware.devices import best_device, has_fast_bfloat16_cpu
+from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.models.checkpoint import CODEBOOK_SETTINGS, Checkpoint
 from apgrpo_hf.models.run import Lineage, Run
 from apgrpo_hf.models.weights import load_model
 from apgrpo_hf.policies.abilities import Abstains
 from apgrpo_hf.policies.base import Policy
+from apgrpo_hf.policies.shortcuts import BFLOAT16, shortcuts
 from apgrpo_hf.policies.tempo import own_extractor
 
 # By `model_type`. A family's model code takes seconds to import, so it waits until it is wanted.
@@ -209,11 +210,10 @@ def as_policy(model: Any, processor: Any = None, language: str | None = None) ->
 
 def load_for_inference(source: PolicySource, device: torch.device | str | None = None) -> Policy:
     device = torch.device(device or best_device())
-    is_costly = device.type == "cpu" and source.family.is_costly_on_a_cpu(source.checkpoint.base.config)
-    policy = source.load(torch.bfloat16 if is_costly and has_fast_bfloat16_cpu() else None)
-    policy = policy.to(device).requires_grad_(False)
+    is_rounded = BFLOAT16 in shortcuts(source.checkpoint.base.config, device)
+    policy = source.load(torch.bfloat16 if is_rounded else None).to(device).requires_grad_(False)
     policy.usage = replace(policy.usage, padding_stride=policy.usual_padding_stride)
-    # Merged, an adapter costs no time. A model in fewer bits would double its memory to merge it.
-    if policy.model.dtype == torch.float32:
-        policy.merge_adapter()
+    # Merged, an adapter costs no time.
+    if policy.has_adapter and (is_rounded or policy.model.dtype == torch.float32):
+        policy.model = policy.model.merge_and_unload()
     return policy

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from apgrpo_hf.corpora.files import list_files
 from apgrpo_hf.corpora.pseudo_sentences import pseudo_sentences
 from apgrpo_hf.corpora.records import SPLITS, WORD, Clip, Corpus, Problems, Record
 from apgrpo_hf.corpora.screening import Screening
-from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, fold_names
+from apgrpo_hf.corpora.splits import MIN_TRAINING_CLIPS, Place, fold_names, keep_places
 from apgrpo_hf.dataset import columns, writing
 from apgrpo_hf.dataset.manifest import MANIFEST, EvidenceSource, Manifest
 from apgrpo_hf.errors import InputError
@@ -60,6 +60,8 @@ class PrepareOptions:
     download: bool = False
     for_training: bool = False
     """Refuse, before the models run, splits too small to train on and to measure with."""
+    earlier_places: Mapping[str, Place] = field(default_factory=dict)
+    """By a clip's first fingerprint, where an earlier dataset had it. It stays there."""
     choose_anchor_models: Callable[[list[Clip], Callable[[str], bytes]], Sequence[str]] | None = None
     """Given the clips in their splits, and the FLAC of an audio key, names others than `anchor_models`."""
 
@@ -79,7 +81,8 @@ def build_dataset(corpus_name: str, source: Path, output: OutputFolder, options:
     extras = columns.extra_features([record.extras for record in records], source)
     if options.pseudo_sentences and not any(record.kind == WORD for record in records):
         raise InputError(f"--pseudo-sentences needs recordings of single words, and {source} has none.")
-    require_unambiguous({path for record in records for path in record.companions}, options.language)
+    texts = {path for record in records for path in (*record.companions, *record.piece_files.values())}
+    require_unambiguous(texts, options.language)
     work = output.file(writing.UNFINISHED)
     work.mkdir(exist_ok=True)
     with closing(Journal(work / writing.JOURNAL)) as journal:
@@ -219,6 +222,7 @@ class _Preparation:
     def _split(self, clips: list[Clip], problems: Problems) -> list[Clip]:
         split = CORPORA[self.corpus].protocols[self.protocol]
         split([clip.record for clip in clips], self.options.fold, self.options.seed)
+        keep_places(clips, self.options.earlier_places, self.options.seed)
         clips = audit.without_leaks(clips, problems)
         if not clips:
             raise InputError(f"The protocol {self.protocol} leaves no clip of {self.source}.")
@@ -283,6 +287,7 @@ def _content_id(clips: list[Clip], source: EvidenceSource | None) -> str:
     digest = hashlib.sha256(str(source and source.id).encode())
     for clip in clips:
         stored = vars(clip.record) | {"path": clip.audio_key, "companions": None, "offset": clip.offset}
+        del stored["piece_files"]
         # A dataset without the column keeps its id, by which a stopped run knows it.
         if stored["verbatim"] is None:
             del stored["verbatim"]

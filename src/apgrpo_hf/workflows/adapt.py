@@ -1,10 +1,9 @@
 """`apgrpo adapt`."""
 
 import logging
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evaluation.collecting import read_metrics
 from apgrpo_hf.evaluation.comparison import MODEL, Comparison
-from apgrpo_hf.evaluation.measuring import EvaluateOptions, Measurement
+from apgrpo_hf.evaluation.measuring import EvaluateOptions
 from apgrpo_hf.evaluation.report import EVALUATION, write_results
 from apgrpo_hf.files.outputs import Contents, OutputFolder
 from apgrpo_hf.hub.cards import write_card
@@ -24,19 +23,18 @@ from apgrpo_hf.models.run import (
     RUN,
     SUMMARY,
     Lineage,
-    Run,
     Stage,
-    model_files,
     require_apart,
-    seen_takes,
     weights_digest,
 )
 from apgrpo_hf.planning.adaptation import Adaptation, StagePlan
 from apgrpo_hf.planning.casting import Casting
-from apgrpo_hf.planning.handing_back import hand_back
+from apgrpo_hf.planning.contest import Contest
 from apgrpo_hf.planning.plan import holds_run
 from apgrpo_hf.planning.recipe import read_recipe
+from apgrpo_hf.planning.succession import EARLIER_MODELS, MEASURED, PREVIOUS, Succession, earlier_places
 from apgrpo_hf.preparation.building import PrepareOptions, as_names
+from apgrpo_hf.spelling.phrases import keep_phrases, phrases_to_keep
 from apgrpo_hf.workflows.prepare import write_dataset
 from apgrpo_hf.workflows.train import train
 
@@ -69,7 +67,8 @@ def adapt(
 ) -> Adapted:
     """Turn a folder of recordings into an adapter and a report, as `apgrpo adapt` does.
 
-    A call that was stopped goes on from where it was.
+    A call that was stopped goes on from where it was. With `overwrite` and new recordings or transcripts,
+    the model in `output` stays if the new one does worse.
 
     Args:
         folder: The recordings, with or without transcripts.
@@ -99,46 +98,54 @@ def adapt(
     """
     folder, output = Path(folder), Path(output)
     casting = Casting(str(model) if model else None, as_names(anchor_model), language, seed)
-    for inside, source in product((output, *output.glob("stages/*")), casting.candidates.values()):
+    for inside, source in product(
+        (output, output / MEASURED, output / PREVIOUS, *output.glob("stages/*")), casting.candidates.values()
+    ):
         require_apart(inside, source.checkpoint)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
     if recipe:
         read_recipe(recipe)
+    phrases = phrases_to_keep(folder, output)
     with adapting(folder, output, overwrite=overwrite) as job:
         planner = _Planner(
             casting, ctc_model or casting.ctc_model(), recipe, recipe_keys, gives_splits(folder), seed
         )
-        manifest = write_dataset(
-            "folder", folder, output / "dataset", planner.options(language), overwrite=True
-        )
+        options = planner.options(language, output / "dataset")
+        manifest = write_dataset("folder", folder, output / "dataset", options, overwrite=True)
         adaptation, trainer = planner.adaptation, _Trainer(planner.adaptation, output)
-        last = trainer.train(adaptation.stages, casting.winner.model)
+        trained = trainer.train(adaptation.stages, casting.winner.model)
+        dataset = PreparedDataset.open(output / "dataset")
+        succession = Succession(output, dataset, casting.candidates.values())
+        contest = Contest(
+            dataset,
+            EvaluateOptions(baseline=casting.winner.model, downloads=casting.losers, phrases=phrases or ()),
+        )
+        outcome = contest.best_of(trained, succession.rival, output / "stages/download")
         notes = [
             *notes,
             *(f"{count} {label}: see dataset/problems.jsonl." for label, count in manifest.problems.items()),
             casting.describe(),
             adaptation.describe(),
             *trainer.verdicts(),
+            *outcome.reasons,
         ]
-        measurement, comparison = _measure(last, output, casting)
-        if key := comparison.better_download():
-            last, verdict = hand_back(comparison, key, last, output / "stages/download")
-            notes.append(verdict)
-            measurement, comparison = _measure(last, output, casting)
-            helped: bool | None = False
-        else:
-            helped = trainer.helped(comparison)
-            if adaptation.final_fit:
-                last = trainer.train([adaptation.final_fit], str(last))
-                comparison.systems[MODEL]["before_final_fit"] = True
+        measurement, comparison, best = outcome.measurement, outcome.comparison, outcome.model
+        helped = trainer.helped(comparison) if best == trained else False
+        if best == trained and adaptation.final_fit:
+            best = trainer.train([adaptation.final_fit], str(trained))
         # The earlier result is about to go, so from here on the same command needs no --overwrite.
         job.note_job(str(folder.resolve()))
-        run = _take_over(last, output, helped)
+        if best != succession.rival:
+            succession.take_over(best, outcome.model, helped)
+        keep_phrases(phrases, output)
         comparison.systems[MODEL] |= {"model": str(output), "adapter_digest": weights_digest(output)}
+        if (output / MEASURED).exists():
+            comparison.systems[MODEL]["before_final_fit"] = True
+        stages = Lineage.of(Checkpoint(str(output))).stages
         with OutputFolder(output, EVALUATION).claimed(may_be_used=True) as own:
             flac_of = measurement.flac_of if embed_audio else None
-            findings = write_results(comparison, own, [*notes, *measurement.notes], run.stages, flac_of)
+            findings = write_results(comparison, own, [*notes, *measurement.notes], stages, flac_of)
         with OutputFolder(output, RUN).claimed(may_be_used=True) as own:
             write_card(own, metrics := read_metrics(output))
     return Adapted(output, findings, metrics)
@@ -151,7 +158,7 @@ def adapting(folder: Path, output: Path, *, overwrite: bool) -> Iterator[OutputF
     is_stopped = job.job == recordings or bool(job.own())
     remedy = f"pass --overwrite to give up the stopped run on {job.job}" if job.job else "pass --overwrite"
     with job.claimed(may_be_used=overwrite or is_stopped, remedy=remedy):
-        for contents in (RUN, EVALUATION):
+        for contents in (RUN, EVALUATION, EARLIER_MODELS):
             OutputFolder(output, contents).require_room()
         # On a finished result, the note would let a later run replace it unasked.
         if not (output / SUMMARY).exists():
@@ -173,9 +180,11 @@ class _Planner:
     seed: int
     adaptation: Adaptation = field(init=False)
 
-    def options(self, language: str) -> PrepareOptions:
+    def options(self, language: str, dataset: Path) -> PrepareOptions:
+        protocol = None if self.has_given_splits else "few-held-out"
         return PrepareOptions(
-            protocol=None if self.has_given_splits else "few-held-out",
+            protocol=protocol,
+            earlier_places=earlier_places(dataset, protocol, self.seed),
             seed=self.seed,
             language=language,
             anchor_models=self.casting.anchor_models(next(iter(self.casting.candidates))),
@@ -228,23 +237,3 @@ class _Trainer:
             return change["difference"] < 0
         verdicts = [stage.helped for stage in self.done]
         return any(verdicts) or (None if None in verdicts else False)
-
-
-def _measure(model: Path, output: Path, casting: Casting) -> tuple[Measurement, Comparison]:
-    options = EvaluateOptions(baseline=casting.winner.model, downloads=casting.losers)
-    measurement = Measurement(str(model), PreparedDataset.open(output / "dataset"), options)
-    return measurement, measurement.run()
-
-
-def _take_over(last_stage: Path, output: Path, helped: bool | None) -> Run:
-    """Make `output` itself a model. An earlier report goes first, since it is about another adapter."""
-    run = Run.read(Checkpoint(str(last_stage)))
-    assert run is not None
-    run = replace(run, helped=helped)
-    OutputFolder(output, EVALUATION).remove()
-    with OutputFolder(output, RUN).claimed(may_be_used=True) as own:
-        own.remove([SUMMARY, *own.own()])
-        for path in model_files(last_stage):
-            shutil.copyfile(path, own.file(path.name))
-        run.write(own, seen_takes(last_stage))
-    return run

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,7 @@ from apgrpo_hf.files.outputs import OutputFolder
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.models.run import Lineage
 from apgrpo_hf.preparation.building import PrepareOptions
+from apgrpo_hf.spelling.phrases import phrases_file
 from apgrpo_hf.workflows.prepare import write_dataset
 
 
@@ -36,6 +38,8 @@ def evaluate(
         if dataset.is_dir() and not ((dataset / MANIFEST).exists() or OutputFolder(dataset, DATASET).own()):
             # Beside the results, so that the copy of the audio is no less private than they are.
             scratch = Path(stack.enter_context(TemporaryDirectory(dir=folder, prefix=".")), "dataset")
+            if options.phrases is None:
+                options = replace(options, phrases=phrases_file(dataset))
             language = language or Lineage.of(Checkpoint(model)).language
             preparation = PrepareOptions(protocol="all-test", language=language, evidence=False)
             problems = write_dataset("folder", dataset, scratch, preparation).problems

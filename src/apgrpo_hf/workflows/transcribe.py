@@ -27,12 +27,11 @@ def transcribe_files(
     failures = []
     with OutputFolder(folder, DRAFTS).claimed(may_be_used=True) if folder else nullcontext() as output:
         names = draft_names(paths, output, form, overwrite=overwrite) if output else {}
-        for path in paths:
-            try:
-                text = FORMATS[form](recogniser.segments(path))
-            except BadAudio as error:
-                failures.append(str(error))
+        for path, segments in zip(paths, recogniser.segments_of_each(paths), strict=True):
+            if isinstance(segments, BadAudio):
+                failures.append(str(segments))
                 continue
+            text = FORMATS[form](segments)
             if form == "json":
                 text = json.dumps({"file": str(path)} | json.loads(text), ensure_ascii=False)
             if output:

@@ -304,7 +304,7 @@ class AutoregressivePolicy(Policy, Abstains, PredictsValues, SearchesBeams, Esti
         if is_revisited and not self.usage.in_lockstep and self._has_frozen_encoder():
             kept = self._encodings.get(clips, self._run_encoder, self.usage.padding_stride)
             return [encoding.to(self.device) for encoding in kept]
-        return self._run_encoder(clips)
+        return self._heard(clips, self._run_encoder)
 
     def _has_frozen_encoder(self) -> bool:
         # Adapters count even while switched off, as they are for the reference policy.

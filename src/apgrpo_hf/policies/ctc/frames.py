@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from apgrpo_hf.audio import MIN_CLIP_SECONDS, SAMPLE_RATE
 from apgrpo_hf.models.internals import frame_counts
+from apgrpo_hf.policies.ctc.parakeet import packed_logits
 from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.passes import full_precision
 
@@ -42,6 +43,9 @@ def frame_logits(
     features = [each[model.main_input_name][0] for each in inputs]
     lengths = [int(each["attention_mask"].sum()) for each in inputs]
     is_one_batch = in_lockstep or model.device.type != "cpu"
+    if model.config.model_type == "parakeet_ctc" and not is_one_batch:
+        unpadded = [each[:length].to(model.dtype) for each, length in zip(features, lengths, strict=True)]
+        return [each.float() for each in packed_logits(model, unpadded)]
     logits: dict[int, Tensor] = {}
     for batch in [list(range(len(clips)))] if is_one_batch else _of_like_length(lengths):
         padded = pad_sequence([features[index] for index in batch], batch_first=True)

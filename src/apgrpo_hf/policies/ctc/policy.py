@@ -6,6 +6,7 @@ completion ends with a blank, which stands for the end token and carries all of 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,7 +39,6 @@ _ENCODER = rf"{_IN_A_LAYER}|.*(subsampling\.linear|feature_projection\.projectio
 
 class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
     model_class = AutoModelForCTC
-    # In fewer bits, a clip's text would depend on what it is batched with.
     usual_dtype = torch.float32
     lora_targets: ClassVar[dict[str, str]] = {"encoder": _ENCODER, "all": _ENCODER}
     refused_keys: ClassVar[dict[str, str]] = {
@@ -165,14 +165,11 @@ class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
         return [module for name, module in self.bare_model.named_children() if not name.endswith("_head")]
 
     def _logits(self, clips: Sequence[np.ndarray]) -> list[Tensor]:
-        extractor = self.processor.feature_extractor
-        return frame_logits(
-            self.model,
-            extractor,
-            clips,
-            in_lockstep=self.usage.in_lockstep,
-            distortion=self.usage.distortion,
+        extractor, usage = self.processor.feature_extractor, self.usage
+        hear = partial(
+            frame_logits, self.model, extractor, in_lockstep=usage.in_lockstep, distortion=usage.distortion
         )
+        return list(self._heard(clips, hear))
 
     def _log_probs(self, logits: list[Tensor], completions: Completions) -> Tensor:
         tokens, mask = completions.tokens.flatten(0, 1), completions.mask.flatten(0, 1)

@@ -62,7 +62,7 @@ class Trainable(nn.Module):
         return ADAPTER_WEIGHTS if self.has_adapter else MODEL_WEIGHTS
 
     def merge_adapter(self) -> None:
-        """In float32: in fewer bits, rounding would lose much of what the adapter learnt."""
+        """In float32: in fewer bits, rounding would lose the adapter's smallest changes."""
         if self.has_adapter:
             self.model = self.model.float().merge_and_unload(safe_merge=True)
 

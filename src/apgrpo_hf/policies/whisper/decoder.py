@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from apgrpo_hf.policies.autoregressive.recompute import run_layer
+from apgrpo_hf.policies.recompute import run_layer
 from apgrpo_hf.policies.sampling import distinct_histories
 from apgrpo_hf.policies.whisper.attention import attend
 

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu, pad
 
-from apgrpo_hf.policies.autoregressive.recompute import run_layer
 from apgrpo_hf.policies.distortion import Distortion
+from apgrpo_hf.policies.recompute import run_layer
 from apgrpo_hf.policies.whisper.attention import attend
 
 # The frames just after the speech, and the window's last ones, are unlike their neighbours.

@@ -1,7 +1,7 @@
 """Whisper as a policy."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,7 +21,6 @@ from apgrpo_hf.policies.whisper.decoder import AudioLayout, Sampling, score_grou
 from apgrpo_hf.policies.whisper.encoder import PaddingPool, distort, encode_whole
 
 _LINEAR_LAYERS = r"\.layers\.\d+\..*(q_proj|k_proj|v_proj|out_proj|fc1|fc2)"
-_MEDIUM_WIDTH = 1024
 
 
 def _prefix(settings: Any, language: str, name: str) -> list[int]:
@@ -71,10 +70,6 @@ class WhisperPolicy(AutoregressivePolicy):
     @classmethod
     def load_processor(cls, checkpoint: Checkpoint) -> Any:
         return checkpoint.load(WhisperProcessor)
-
-    @classmethod
-    def is_costly_on_a_cpu(cls, config: Mapping[str, Any]) -> bool:
-        return config["d_model"] >= _MEDIUM_WIDTH
 
     @property
     def max_completion_tokens(self) -> int:

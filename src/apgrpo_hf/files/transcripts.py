@@ -26,12 +26,13 @@ _MARKUP = {
 
 def read_transcript(path: Path) -> str:
     text = read_text(path)
-    for name, pattern in _MARKUP.items():
-        if re.search(pattern, text, re.MULTILINE):
-            raise InputError(
-                f"{path} holds {name}, not a plain transcript. Save only the spoken words in it."
-            )
+    if name := markup_in(text):
+        raise InputError(f"{path} holds {name}, not a plain transcript. Save only the spoken words in it.")
     return "" if is_missing_mark(text) else text
+
+
+def markup_in(text: str) -> str | None:
+    return next((name for name, pattern in _MARKUP.items() if re.search(pattern, text, re.MULTILINE)), None)
 
 
 class Drafts:

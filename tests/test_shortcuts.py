@@ -1,0 +1,53 @@
+"""The approximations and the batching that make a CPU fast."""
+
+import numpy as np
+import pytest
+import soundfile
+import tiny_ctc
+import torch
+from stored import read_json
+
+from apgrpo_hf import Recogniser, prepare
+from apgrpo_hf.audio.decoding import BadAudio
+from apgrpo_hf.policies import shortcuts
+
+
+@pytest.fixture
+def all_are_large(monkeypatch):
+    monkeypatch.setattr(shortcuts, "_LEAST_WIDTH", 1)
+    monkeypatch.setattr(shortcuts, "has_fast_bfloat16_cpu", lambda: True)
+    monkeypatch.setenv("APGRPO_EXACT", "0")
+
+
+def test_approximate_evidence_is_marked_and_never_taken_for_exact(
+    apgrpo, all_are_large, whisper, listener, tmp_path
+):
+    folder = tiny_ctc.make_folder(tmp_path / "in")
+    quick = prepare("folder", folder, tmp_path / "quick", anchor_model=whisper, ctc_model=listener)
+    marks = read_json(tmp_path / "quick/apgrpo.json")["evidence"]["shortcuts"]
+    assert sorted(marks.values()) == [["bfloat16"], ["bfloat16", "pooled padding"]]
+    assert "approximate" in (tmp_path / "quick/README.md").read_text()
+    flags = ["--anchor-model", whisper, "--ctc-model", listener, "--exact"]
+    assert "Reusing" not in apgrpo("prepare", "folder", folder, tmp_path / "exact", *flags).err
+    assert read_json(tmp_path / "exact/apgrpo.json")["evidence"]["shortcuts"] == {}
+    exact = prepare("folder", folder, tmp_path / "again", anchor_model=whisper, ctc_model=listener)
+    assert quick["test"][0]["ppg"] != exact["test"][0]["ppg"]
+
+
+def test_a_gpu_takes_no_shortcut(all_are_large):
+    assert shortcuts.shortcuts({"model_type": "whisper", "d_model": 1280}, torch.device("cuda")) == []
+
+
+@pytest.mark.parametrize("seconds_at_once", [4, 300])
+def test_files_that_share_batches_get_their_own_texts_in_order(
+    listener, tmp_path, monkeypatch, seconds_at_once
+):
+    monkeypatch.setattr("apgrpo_hf.inference.recogniser._SECONDS_AT_ONCE", seconds_at_once)
+    paths = [tmp_path / f"{index}.wav" for index in range(22)]
+    for index, path in enumerate(paths):
+        parts = [tiny_ctc.utterance(index + each)[0] for each in range(40 if index == 5 else 1)]
+        soundfile.write(path, np.concatenate(parts) * (index != 9), 16_000)
+    recogniser = Recogniser(listener)
+    together = list(recogniser.segments_of_each(paths))
+    assert isinstance(together.pop(9), BadAudio) and paths.pop(9) and len(together[5]) > 1
+    assert [" ".join(each.text for each in own) for own in together] == list(map(recogniser, paths))
