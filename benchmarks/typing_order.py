@@ -2,9 +2,8 @@
 
     python benchmarks/typing_order.py SJTU TORGO LIBRISPEECH WORK
 
-Parakeet learns 20 of TORGO's training clips by `parakeet/few-transcripts`. `doubt` takes every third at
-random, which is the share that `adapt` tests on, and between them the clips in which Parakeet expects most
-wrong words.
+Parakeet learns 20 of TORGO's training clips by `parakeet/few-transcripts`. `doubt` is the order of
+`apgrpo review`.
 """
 
 import shutil
@@ -17,6 +16,7 @@ from apgrpo_hf import Recogniser
 from apgrpo_hf.corpora.splits import shuffled
 from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json, write_json_lines
+from apgrpo_hf.review.order import doubt, next_clip
 
 TYPED, SEEDS = 20, (0, 1, 2)
 
@@ -24,21 +24,23 @@ TYPED, SEEDS = 20, (0, 1, 2)
 def doubts(folder, names, kept):
     if not kept.exists():
         heard = Recogniser(PARAKEET).segments_of_each(folder / name for name in names)
-        sums = (sum(1 - word.probability for segment in own for word in segment.words) for own in heard)
+        sums = (doubt(word for segment in own for word in segment.words) for own in heard)
         write_json(kept, dict(zip(names, sums, strict=True)))
     return read_json(kept)
 
 
-def chosen(order, doubt, seed):
-    at_random = shuffled(doubt, seed)[: TYPED if order == "random" else -(-TYPED // 3)]
-    return list(dict.fromkeys([*at_random, *sorted(doubt, key=doubt.get, reverse=True)]))[:TYPED]
+def chosen(order, known, seed):
+    typed = []
+    while len(typed) < TYPED:
+        typed.append(next_clip(shuffled(known, seed), typed, known if order == "doubt" else {}))
+    return typed
 
 
 def main():
     args, results = arguments(__doc__, "typing_order", "sjtu", "torgo", "librispeech", can_validate=False)
     parts, root, work = held_out("torgo", args).splits, args.work / "torgo-speech", args.work / "typing"
     texts = read_json(root / "transcripts.json")
-    doubt = doubts(root / "training", list(texts), work / "doubts.json")
+    known = doubts(root / "training", list(texts), work / "doubts.json")
     for key, order, seed in [
         ("untrained", None, 0),
         *((f"{o}, seed {s}", o, s) for s, o in product(SEEDS, ("random", "doubt"))),
@@ -47,7 +49,7 @@ def main():
             continue
         model, result = PARAKEET, {}
         if order:
-            typed = chosen(order, doubt, seed)
+            typed = chosen(order, known, seed)
             # Training validates, though here that chooses nothing.
             splits = dict.fromkeys([name for name in texts if name not in typed][:2], "validation")
             splits |= dict.fromkeys(typed, "train")

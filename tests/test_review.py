@@ -21,8 +21,11 @@ from test_adapt import recordings
 from apgrpo_hf import adapt, prepare
 from apgrpo_hf.corpora import folder as folders
 from apgrpo_hf.corpora.records import Problems
+from apgrpo_hf.corpora.splits import shuffled
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.inference.predicting import Prediction
+from apgrpo_hf.policies.completions import Word
 from apgrpo_hf.review.page import SLIP_SECONDS
 from apgrpo_hf.review.sentences import SENTENCES
 from apgrpo_hf.review.studio import Studio
@@ -160,8 +163,25 @@ def test_a_correction_and_a_recording_survive_a_kill_and_are_trained_on(listener
     assert read_json(result.model / "run.json")["stages"][-1]["data"]["training_clips"] == 2
 
 
-def worklist(folder):
-    return Worklist(folder, folders.read(folder, Problems()), "en")
+def worklist(folder, hear=None):
+    return Worklist(folder, folders.read(folder, Problems()), "en", hear)
+
+
+def test_the_hardest_clips_come_first_and_adapt_tests_on_the_random_ones_alone(tmp_path):
+    folder = recordings(tmp_path / "in", 48, 0)
+    # The longer a clip, the more this model doubts.
+    clips = worklist(folder, lambda clip: Prediction("red", False, [Word("red", 1e4 / len(clip))]))
+    while clips.hear_ahead():
+        pass
+    for _ in range(9):
+        clips.save(clips.next().id, "red")
+    at_random = shuffled(map(str, range(48)), 0)[:3]
+    lengths = {
+        path.stem: soundfile.info(path).frames for path in folder.glob("*.wav") if path.stem not in at_random
+    }
+    assert sorted(lengths[name] for name in clips.typed - set(at_random)) == sorted(lengths.values())[-6:]
+    splits = prepare("folder", folder, tmp_path / "dataset", evidence=False, protocol="few-held-out")
+    assert set(splits["test"]["id"]) == set(at_random) < clips.typed
 
 
 def prepared_rows(folder):
@@ -185,7 +205,7 @@ def test_a_long_recordings_pieces_are_offered_one_by_one_and_each_keeps_its_text
         clips.save(item.id, typed.setdefault(item.id, text))
     assert {name: row["text"] for name, row in prepared_rows(folder).items()} == dict.fromkeys(before) | typed
     assert not any("skipped" in each for each in read_json(tmp_path / "dataset/apgrpo.json")["problems"])
-    assert (worklist(folder).transcripts, len(worklist(folder))) == (2, len(before) - 2)
+    assert (len(worklist(folder).typed), len(worklist(folder))) == (2, len(before) - 2)
 
 
 def test_a_draft_that_is_accepted_as_it_is_becomes_a_transcript(apgrpo, listener, tmp_path):
@@ -206,7 +226,7 @@ def test_no_answer_is_saved_that_adapt_would_refuse_and_none_replaces_anothers_u
     with pytest.raises(InputError, match="typed meanwhile"):
         clips.save(item.id, "red")
     clips.save(item.id, "red")
-    assert (item.text_file.read_text(), clips.transcripts) == ("red\n", 1)
+    assert (item.text_file.read_text(), len(clips.typed)) == ("red\n", 1)
 
 
 def test_files_that_adapt_would_skip_are_not_offered(tmp_path):

@@ -7,9 +7,10 @@ import tiny_ctc
 import torch
 from stored import read_json
 
-from apgrpo_hf import Recogniser, prepare
+from apgrpo_hf import Recogniser, load_policy, prepare
 from apgrpo_hf.audio.decoding import BadAudio
 from apgrpo_hf.policies import shortcuts
+from apgrpo_hf.policies.loading import PolicySource, load_for_inference
 
 
 @pytest.fixture
@@ -51,3 +52,13 @@ def test_files_that_share_batches_get_their_own_texts_in_order(
     together = list(recogniser.segments_of_each(paths))
     assert isinstance(together.pop(9), BadAudio) and paths.pop(9) and len(together[5]) > 1
     assert [" ".join(each.text for each in own) for own in together] == list(map(recogniser, paths))
+
+
+@pytest.mark.parametrize("family", ["listener", "ctc"])
+def test_a_ctc_model_with_rounded_products_stays_near_the_exact_one(all_are_large, request, family):
+    model, clips = request.getfixturevalue(family), [tiny_ctc.utterance(seed)[0] for seed in range(4)]
+    quick, exact = (
+        np.exp(np.concatenate(policy.log_posteriors(clips)))
+        for policy in (load_for_inference(PolicySource(model)), load_policy(model))
+    )
+    assert 0 < np.abs(quick - exact).max() < 0.05

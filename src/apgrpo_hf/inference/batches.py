@@ -11,13 +11,14 @@ from tqdm import tqdm
 
 from apgrpo_hf.audio import decoding
 from apgrpo_hf.audio.perturbation import add_white_noise, seed_of
-from apgrpo_hf.hardware.defaults import BATCH_SIZE
 from apgrpo_hf.hardware.team import spread
 from apgrpo_hf.inference.foreign import PipelineRecogniser
 from apgrpo_hf.inference.predicting import Prediction
 from apgrpo_hf.inference.recogniser import Recogniser
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.loading import has_family
+
+_CLIPS_A_TURN = 32
 
 
 @dataclass
@@ -51,7 +52,7 @@ def transcribe_clips(job: Transcribe, clips: Dataset) -> list[Prediction]:
     # Clips of like length need little padding, and finish decoding together.
     durations = clips["duration"][:] if "duration" in clips.column_names else [0] * len(clips)
     order = np.argsort(np.negative(durations), kind="stable")
-    batches = clips.select_columns(["id", "audio"]).select(order).iter(BATCH_SIZE)
+    batches = clips.select_columns(["id", "audio"]).select(order).iter(_CLIPS_A_TURN)
     named = (
         [(name, clip["bytes"]) for name, clip in zip(batch["id"], batch["audio"], strict=True)]
         for batch in batches

@@ -16,11 +16,12 @@ from apgrpo_hf.audio import SAMPLE_RATE, decoding
 from apgrpo_hf.audio.pauses import cut_at_pauses
 from apgrpo_hf.audio.speech import holds_speech
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.hardware.defaults import BATCH_SIZE
 from apgrpo_hf.inference.biasing import Biasing
 from apgrpo_hf.inference.predicting import Prediction, predictions_of
 from apgrpo_hf.inference.subtitles import FORMATS, Segment, speech_times
 from apgrpo_hf.metrics.abstaining import below_threshold
-from apgrpo_hf.policies.abilities import SearchesBeams
+from apgrpo_hf.policies.abilities import HearsFrames, SearchesBeams
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.completions import Word
 from apgrpo_hf.policies.loading import PolicySource, load_for_inference
@@ -29,7 +30,7 @@ from apgrpo_hf.text.placeholder import GAP, with_gaps
 
 Audio = str | Path | np.ndarray
 
-_SECONDS_AT_ONCE, _SECONDS_A_BATCH, _CLIPS_A_BATCH = 300, 200, 16
+_SECONDS_AT_ONCE, _SECONDS_A_BATCH, _CLIPS_A_BATCH = 600, 240, 32
 _BLOCKS_KEPT = 60
 
 logger = logging.getLogger(__name__)
@@ -134,7 +135,7 @@ class Recogniser:
         order = sorted(range(len(clips)), key=lambda index: -len(clips[index]))
         found: dict[int, Prediction] = {}
         while order:
-            size = int(np.clip(_SECONDS_A_BATCH * SAMPLE_RATE // len(clips[order[0]]), 1, _CLIPS_A_BATCH))
+            size = int(np.clip(_SECONDS_A_BATCH * SAMPLE_RATE // len(clips[order[0]]), 1, self._most_clips))
             batch, order = order[:size], order[size:]
             found.update(zip(batch, self._predict_batch([clips[index] for index in batch]), strict=True))
         return [found[index] for index in range(len(clips))]
@@ -150,6 +151,12 @@ class Recogniser:
             else:
                 heard = predictions_of(policy, policy.greedy(clips))
             return list(map(self._biasing, clips, heard)) if self._biasing else heard
+
+    @cached_property
+    def _most_clips(self) -> int:
+        """Where a short clip costs as much memory as a whole window, few go together."""
+        is_unpadded = isinstance(self._policy, HearsFrames) or self._policy.usage.padding_stride > 1
+        return _CLIPS_A_BATCH if is_unpadded and self._beams == 1 and not self._reranker else BATCH_SIZE
 
     @cached_property
     def _biasing(self) -> Biasing | None:

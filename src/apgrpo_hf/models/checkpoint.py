@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
 from transformers.utils import cached_file
@@ -46,6 +47,11 @@ class Checkpoint:
                 if not self.is_local:
                     cause = self._describe_absence(error)
         raise InputError(f"Cannot load the model {self.name}: {cause}")
+
+    @property
+    def commit(self) -> str | None:
+        """That of its config on the Hub. Files asked for by it match, and once cached need no request."""
+        return None if self.is_local else self.config_path.parent.name
 
     def _describe_absence(self, error: Exception) -> str:
         parent = Path(self.name).parent
@@ -97,23 +103,21 @@ class Checkpoint:
 
     def find(self, filename: str) -> Path | None:
         """A file that it may or may not have."""
-        with suppress(OSError, HFValidationError):
-            if found := cached_file(self.name, filename, revision=self.revision):
+        with suppress(OSError, HFValidationError, InputError):
+            if found := cached_file(self.name, filename, revision=self.commit):
                 return Path(found)
         return None
 
     def load(self, kind: Any, **options: Any) -> Any:
         """Its config, tokenizer or processor, by the class's `from_pretrained`."""
         try:
-            return kind.from_pretrained(self.name, revision=self.revision, **options)
+            return kind.from_pretrained(self.name, revision=self.commit, **options)
         except (OSError, ValueError, ImportError) as error:
             raise InputError(f"{self.name} has no usable {kind.__name__}: {error}") from error
 
     def fingerprint(self) -> str:
         """Changes whenever the model does: the Hub commit, or a hash of a folder's model files."""
-        if not self.is_local:
-            return self.config_path.parent.name
-        return self._digest(".safetensors", ".bin", ".json")
+        return self.commit or self._digest(".safetensors", ".bin", ".json")
 
     def weights_fingerprint(self) -> str | None:
         """Of a folder's weights alone. None on the Hub, where a commit may change only the card."""
@@ -126,3 +130,17 @@ class Checkpoint:
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:40]
+
+
+def is_at_hand(name: str) -> bool:
+    """Whether a model, and any base of it, is in a folder or in the cache. It asks no one."""
+
+    def find(filename: str) -> Path | None:
+        with suppress(HFValidationError):
+            found = Path(name, filename) if Path(name).is_dir() else try_to_load_from_cache(name, filename)
+            return Path(found) if isinstance(found, str | Path) and Path(found).is_file() else None
+        return None
+
+    if adapter := find(ADAPTER_CONFIG):
+        return bool(find(ADAPTER_WEIGHTS)) and is_at_hand(read_json(adapter)["base_model_name_or_path"])
+    return Path(name).is_dir() or all(map(find, (MODEL_CONFIG, MODEL_WEIGHTS, "tokenizer_config.json")))

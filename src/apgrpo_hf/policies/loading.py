@@ -17,9 +17,9 @@ from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.models.checkpoint import CODEBOOK_SETTINGS, Checkpoint
 from apgrpo_hf.models.run import Lineage, Run
 from apgrpo_hf.models.weights import load_model
-from apgrpo_hf.policies.abilities import Abstains
+from apgrpo_hf.policies.abilities import Abstains, HearsFrames
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.policies.shortcuts import BFLOAT16, shortcuts
+from apgrpo_hf.policies.shortcuts import BFLOAT16, round_products, shortcuts
 from apgrpo_hf.policies.tempo import own_extractor
 
 # By `model_type`. A family's model code takes seconds to import, so it waits until it is wanted.
@@ -149,7 +149,7 @@ class PolicySource:
 def load_weights(model_class: Any, checkpoint: Checkpoint, dtype: torch.dtype | str, **options: Any) -> Any:
     """A model, or an adapter on its base and ready to train further."""
     base = checkpoint.base
-    model = load_model(model_class, base.portable_name, revision=base.revision, dtype=dtype, **options)
+    model = load_model(model_class, base.portable_name, revision=base.commit, dtype=dtype, **options)
     if not checkpoint.is_adapter:
         return model
     try:
@@ -211,9 +211,14 @@ def as_policy(model: Any, processor: Any = None, language: str | None = None) ->
 def load_for_inference(source: PolicySource, device: torch.device | str | None = None) -> Policy:
     device = torch.device(device or best_device())
     is_rounded = BFLOAT16 in shortcuts(source.checkpoint.base.config, device)
-    policy = source.load(torch.bfloat16 if is_rounded else None).to(device).requires_grad_(False)
+    is_ctc = issubclass(source.family, HearsFrames)
+    policy = (
+        source.load(torch.bfloat16 if is_rounded and not is_ctc else None).to(device).requires_grad_(False)
+    )
     policy.usage = replace(policy.usage, padding_stride=policy.usual_padding_stride)
     # Merged, an adapter costs no time.
     if policy.has_adapter and (is_rounded or policy.model.dtype == torch.float32):
         policy.model = policy.model.merge_and_unload()
+    if is_rounded and is_ctc:
+        round_products(policy.model)
     return policy

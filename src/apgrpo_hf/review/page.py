@@ -2,7 +2,10 @@
 
 import time
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Event, Lock
 from typing import Any
 
 import gradio as gr
@@ -20,12 +23,7 @@ from apgrpo_hf.text.placeholder import with_gaps
 # An unsteady hand presses twice, and would accept the next draft unheard.
 SLIP_SECONDS = 1.0
 _START, _STOP = "Start recording", "Stop recording"
-# One at a time: the worklist, the models and the speech detector each have state.
-_IN_TURN: dict[str, Any] = {
-    "concurrency_id": "review",
-    "show_progress": "hidden",
-    "api_visibility": "private",
-}
+_QUIETLY: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "trigger_mode": "once"}
 Updates = dict[Any, Any]
 
 
@@ -41,10 +39,12 @@ class _Visit:
 
 
 class Page:
-    """The last of `models` writes the drafts. Each is tried under its heading."""
+    """Each of `models` is tried under its heading."""
 
     def __init__(self, worklist: Worklist, studio: Studio, models: Mapping[str, Recogniser]) -> None:
         self._worklist, self._studio, self._models = worklist, studio, models
+        # The worklist, the models and the speech detector each have state.
+        self._in_turn, self._kept = Lock(), 0
         with gr.Blocks(title="Review", analytics_enabled=False) as self.blocks:
             self._visit, self._sound = gr.State(_Visit()), gr.Textbox(visible="hidden")
             self._progress = gr.HTML("<h1>Loading the model…</h1>")
@@ -55,6 +55,25 @@ class Page:
             with gr.Tab("Try"):
                 self._lay_out_trying()
             self._connect()
+
+    @contextmanager
+    def hearing_ahead(self) -> Iterator[None]:
+        """Draft the waiting clips in the background. An error here shows when its clip is reached."""
+        stop = Event()
+
+        def work() -> None:
+            is_busy = True
+            # Between clips, a waiting button gets its turn.
+            while not stop.wait(0.02 if is_busy else 1):
+                with self._in_turn:
+                    is_busy = self._worklist.hear_ahead()
+
+        with ThreadPoolExecutor(1) as background:
+            background.submit(work)
+            try:
+                yield
+            finally:
+                stop.set()
 
     def _lay_out_correcting(self) -> None:
         self._clip, self._draft = gr.HTML(elem_id="clip"), gr.HTML()
@@ -101,12 +120,13 @@ class Page:
         ) -> None:
             def respond(*values: Any) -> Updates:
                 try:
-                    updates = act(*values)
+                    with self._in_turn:
+                        updates = act(*values)
                 except (InputError, OSError) as error:
                     updates = {status: markup.message(f"Not done. {error}")}
-                return updates | {self._progress: markup.progress(self._worklist.transcripts)}
+                return updates | {self._progress: markup.progress(len(self._worklist.typed) + self._kept)}
 
-            gr.on(events, respond, [self._visit, *inputs], outputs, js=js, trigger_mode="once", **_IN_TURN)
+            gr.on(events, respond, [self._visit, *inputs], outputs, js=js, **_QUIETLY)
 
         on([self.blocks.load], self._open, [], self._saved)
         on([self._save.click, self._text.submit], self._answer, [self._text], self._saved)
@@ -142,7 +162,7 @@ class Page:
             visit.clip = None
             done = markup.words("No clip is left. Record some more, or run “apgrpo adapt”.")
             return {self._clip: "", self._draft: done, self._text: "", self._saved: markup.message(news)}
-        (heard,) = list(self._models.values())[-1].predict([decoding.from_bytes(item.flac)])
+        heard = self._worklist.draft(item.id)
         visit.clip, visit.shown_at = item.id, time.monotonic()
         return {
             self._clip: markup.player(item.flac, item.id, plays=plays),
@@ -171,7 +191,7 @@ class Page:
         if visit.take is None or visit.prompt is None:
             return {self._recorded: markup.message("Record the sentence first.")}
         path = self._studio.keep(visit.prompt, visit.take)
-        self._worklist.transcripts += 1
+        self._kept += 1
         return self._next_prompt(visit) | {self._recorded: markup.message(f"Kept as {path.name}.")}
 
     def _try(self, visit: _Visit, sound: str) -> Updates:

@@ -2,8 +2,12 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from apgrpo_hf.audio import MAX_CLIP_SECONDS, decoding
 from apgrpo_hf.audio.speech import holds_speech
@@ -18,11 +22,14 @@ from apgrpo_hf.files.reading import read_text
 from apgrpo_hf.files.tables import is_missing_mark
 from apgrpo_hf.files.transcripts import Drafts, markup_in, read_transcript
 from apgrpo_hf.files.writing import write_private
+from apgrpo_hf.inference.predicting import Prediction
 from apgrpo_hf.metrics.normaliser import count_reference_words
+from apgrpo_hf.review.order import doubt, next_clip
 from apgrpo_hf.spelling.phrases import phrases_file
 from apgrpo_hf.text.placeholder import GAP, between_placeholders
 
 SKIPPED = ".apgrpo-skipped"
+_MOST_AHEAD = 300
 
 logger = logging.getLogger(__name__)
 
@@ -35,16 +42,16 @@ class Item:
 
 
 class Worklist:
-    """The order is random, and is the one in which `adapt` takes transcripts to test on.
+    """`hear` gives a clip's draft."""
 
-    So a model that was adapted before any were typed has not trained on the first that are asked for.
-    """
-
-    def __init__(self, folder: Path, records: list[Record], language: str) -> None:
+    def __init__(
+        self, folder: Path, records: list[Record], language: str, hear: Callable[[np.ndarray], Prediction]
+    ) -> None:
         require_unique_ids(records)
         self._folder, self._language, self._phrases = folder, language, phrases_file(folder)
         waiting = [record for record in records if not (record.text and record.text.strip())]
-        self.transcripts = len(records) - len(waiting)
+        self.typed = {record.id for record in records} - {record.id for record in waiting}
+        self._hear, self._drafts = hear, dict[str, Prediction]()
         self.answers: dict[str, str] = {}
         """What was saved since the page started."""
         self._items: dict[str, Item] = {}
@@ -60,7 +67,7 @@ class Worklist:
             self._open(own)
         path = folder / SKIPPED
         self._skipped = read_text(path).splitlines() if path.is_file() else []
-        self._order = shuffled([*self._unopened, *self._items], 0)
+        self._order = shuffled([*self._unopened, *self._items, *self.typed], 0)
 
     def __len__(self) -> int:
         return len(self._items) + len(self._unopened) - len(self.answers)
@@ -70,14 +77,34 @@ class Worklist:
 
     def next(self) -> Item | None:
         """Those that were skipped come last."""
-        skipped = set(self._skipped)
-        for name in (*(name for name in self._order if name not in skipped), *self._skipped):
-            if name in self._unopened and (opened := self._open([self._unopened.pop(name)])) != [name]:
-                self._order += opened
-                name = opened[0] if opened else name
-            if name in self._items and name not in self.answers:
-                return self._items[name]
-        return None
+        doubts = {name: doubt(heard.words) for name, heard in self._drafts.items()}
+        while True:
+            skipped = set(self._skipped) - self.typed
+            name = next_clip([name for name in self._order if name not in skipped], self.typed, doubts)
+            name = name or next(
+                (name for name in self._skipped if name in skipped and name in self._order), None
+            )
+            if name is None or self._is_usable(name):
+                return self._items[name] if name else None
+
+    def draft(self, name: str) -> Prediction:
+        if name not in self._drafts:
+            self._drafts[name] = self._hear(decoding.from_bytes(self._items[name].flac))
+        return self._drafts[name]
+
+    def hear_ahead(self) -> bool:
+        """Draft one more clip, so that the order can weigh it. False if there is none."""
+        waiting = islice((name for name in self._order if name not in self.typed), _MOST_AHEAD)
+        name = next((name for name in waiting if name not in self._drafts), None)
+        if name and self._is_usable(name):
+            self.draft(name)
+        return name is not None
+
+    def _is_usable(self, name: str) -> bool:
+        if name in self._unopened and (opened := self._open([self._unopened.pop(name)])) != [name]:
+            # It holds no speech, or is longer than its header said.
+            self._order = shuffled({*self._order, *opened} - {name}, 0)
+        return name in self._items
 
     def save(self, name: str, text: str) -> None:
         text, path = " ".join(text.split()), self._items[name].text_file
@@ -89,14 +116,14 @@ class Worklist:
             raise InputError(f"That looks like {kind}. Type only the words that are said.")
         written = read_transcript(path).strip() if path.exists() and path not in Drafts() else ""
         if written and written != self.answers.get(name):
-            self.transcripts += name not in self.answers
+            self.typed.add(name)
             self.answers[name] = written
             raise InputError(
                 f"{path.name} has since been given the text “{written}”. Save again to replace it."
             )
         write_private(path, f"{text}\n".encode())
         OutputFolder(path.parent, DRAFTS).hand_over(path.name)
-        self.transcripts += name not in self.answers
+        self.typed.add(name)
         self.answers[name] = text
 
     def skip(self, name: str) -> None:
@@ -120,7 +147,7 @@ class Worklist:
         for clip in screening.clips:
             record = clip.record
             if record.text:
-                self.transcripts += 1
+                self.typed.add(record.id)
                 continue
             beside = (
                 path for path in record.companions if path.suffix.lower() == ".txt" and path != self._phrases

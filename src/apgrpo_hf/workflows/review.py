@@ -39,5 +39,8 @@ def review(
         folder.mkdir(0o700, exist_ok=True)
         folder = folder.resolve()
         records = folders.read(folder, Problems())
-        worklist, studio = Worklist(folder, records, language), Studio(folder, records, phrases, language)
-        serving.serve(page.Page(worklist, studio, models).blocks, listener, announce)
+        drafter = list(models.values())[-1]
+        worklist = Worklist(folder, records, language, lambda clip: drafter.predict([clip])[0])
+        shown = page.Page(worklist, Studio(folder, records, phrases, language), models)
+        with shown.hearing_ahead():
+            serving.serve(shown.blocks, listener, announce)

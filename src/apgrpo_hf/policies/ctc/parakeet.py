@@ -71,4 +71,6 @@ def _across_frames(convolution: Any, hidden: Tensor) -> Tensor:
     # As a picture with its channels last, which is how the frames lie already.
     picture, weight = hidden[None, None].permute(0, 3, 1, 2), convolution.weight[:, :, None]
     padding = (0, int(convolution.padding[0]))
-    return conv2d(picture, weight, convolution.bias, padding=padding, groups=convolution.groups)[0, :, 0].T
+    return conv2d(
+        picture.to(weight.dtype), weight, convolution.bias, padding=padding, groups=convolution.groups
+    )[0, :, 0].T
