@@ -27,7 +27,10 @@ from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.planning.dry_run import estimate_memory
 from apgrpo_hf.policies.audio_lm.qwen_omni import QwenOmniPolicy
 
-SMALL, DEVICE, TINY = "--small" in sys.argv, steps.DEVICE, steps.tiny_audio_lms
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import tiny_audio_lms
+
+SMALL, DEVICE, TINY = "--small" in sys.argv, steps.DEVICE, tiny_audio_lms
 TEXT = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "num_attention_heads": 28}
 TEXT |= {"num_key_value_heads": 4, "vocab_size": 152064, "initializer_range": 0.02}
 AUDIO = {"d_model": 1280, "encoder_layers": 32, "encoder_attention_heads": 20, "encoder_ffn_dim": 5120}

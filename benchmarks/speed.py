@@ -1,36 +1,33 @@
-"""Our GRPO step, Soft-DTW and start-up beside the alternatives, with equal threads.
+"""Our GRPO steps and Soft-DTW beside the alternatives, with equal threads.
 
-    python benchmarks/speed.py DATASET [whisper qwen soft_dtw rewards help scaling]
+    python benchmarks/speed.py DATASET WORK [--only KEY...] [--results new.json]
 
-DATASET is SJTU-PD from `apgrpo prepare`. It needs the `dev` extra. Each step runs in a process of its own,
-so that peak memory is its own. Where there is a CUDA GPU, the steps and the reward's kernel use it.
+DATASET is SJTU-PD from `apgrpo prepare`, with Parakeet as both evidence models. It needs the `dev` extra.
+Each Whisper step runs in a process of its own, so that peak memory is its own.
 """
 
-import argparse
-import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import partial
+from itertools import product
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 import steps
 import torch
 from peft import LoraConfig
+from runs import BFLOAT16, arguments
+from transformers import AutoProcessor
 
 from apgrpo_hf import SpeechGRPOTrainer, load_policy, load_rewards
-from apgrpo_hf.cli.console import LIBRARY_SETTINGS
-from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.dataset.reading import PreparedDataset, waveform
+from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.hardware.defaults import PARAKEET
 from apgrpo_hf.kernels import soft_dtw
-from apgrpo_hf.planning.recipe import load_recipe
+from apgrpo_hf.metrics import normalise
+from apgrpo_hf.planning.recipe import load_recipe, read_recipe
 from apgrpo_hf.training.batches import collate
-from apgrpo_hf.training.scoring import RewardSet
 
 
 def apart(function, *arguments):
@@ -48,34 +45,62 @@ def median_seconds(function, repeats=5):
     return statistics.median(times)
 
 
-def beside_the_plain_loop(family, dataset):
-    ours = apart(steps.measure, family, dataset)
-    plain = apart(steps.measure, family, dataset, ours["completions"])
+def whisper_step(dataset):
+    ours = apart(steps.measure, dataset)
+    plain = apart(steps.measure, dataset, ours["completions"])
     gap = np.linalg.norm(ours["gradient"] - plain["gradient"]) / np.linalg.norm(plain["gradient"])
     assert gap < 1e-3, f"The gradients differ by {gap}."
-    return {
-        **{
-            name: {key: round(side[key], 2) for key in ("seconds", "peak_gib")}
-            for name, side in (("ours", ours), ("plain", plain))
-        },
-        "times_as_fast": round(plain["seconds"] / ours["seconds"], 1),
-        "share_of_memory": round(ours["peak_gib"] / plain["peak_gib"], 2),
-        "relative_gradient_gap": float(f"{gap:.1e}"),
+    stride = read_recipe("whisper-tiny/apgrpo")["padding_stride"]
+    sides = {
+        "plain": plain,
+        "exact": ours,
+        "as the recipe pools": apart(steps.measure, dataset, None, stride),
     }
+    return {
+        name: {key: round(side[key], 2) for key in ("seconds", "peak_gib")}
+        | {"times_as_fast": round(plain["seconds"] / side["seconds"], 1)}
+        for name, side in sides.items()
+    } | {"relative_gradient_gap": float(f"{gap:.1e}")}
 
 
-def scaling(dataset):
-    """With the allocator set as our commands set it. The comparisons leave it alone, on both sides."""
-    os.environ.update(LIBRARY_SETTINGS)
-    results = {}
-    for family, usual in (("whisper", 8), ("qwen", 2)):
-        sizes = [(usual, 8), (usual, 24), (usual, 80), (3 * usual, 8), (10 * usual, 8)]
-        for clips, group in sizes:
-            run = apart(steps.measure, family, dataset, None, clips, group, "decoder", 1)
-            results[f"{family}, {clips} clips x {group}"] = {
-                key: round(run[key], 2) for key in ("seconds", "peak_gib")
-            }
-    return results
+def parakeet_step(dataset):
+    """The trainer's step, with its rewards, and plain SFT with the same adapter, in turn on batches of 4."""
+    data = PreparedDataset.open(dataset)
+    clips = data.split("train").shuffle(0).take(24).sort("duration")
+    batches = [collate(list(clips.select(range(first, first + 4)))) for first in range(0, 24, 4)]
+    dtype = torch.bfloat16 if BFLOAT16 else torch.float32
+    with tempfile.TemporaryDirectory() as output:
+        keys = {"dataset_name": str(dataset), "output_dir": output, "augment": False, "bf16": BFLOAT16}
+        recipe = load_recipe("parakeet/apgrpo", keys)
+        policy, lora = load_policy(PARAKEET, dtype=dtype), LoraConfig(r=16, lora_alpha=32)
+        trainer = SpeechGRPOTrainer(
+            policy, load_rewards(["default"], data), recipe.training, clips, clips, lora
+        )
+        trainer.current_gradient_accumulation_steps = 1
+        processor = AutoProcessor.from_pretrained(PARAKEET)
+
+        def ours(batch):
+            with torch.autocast("cpu", enabled=BFLOAT16):
+                (inputs,), tokens = trainer.get_batch_samples(iter([batch]), 1, steps.DEVICE)
+                trainer.training_step(policy, inputs, tokens)
+
+        def plain(batch):
+            texts = [normalise(row["text"]) for row in batch.rows]
+            inputs = processor(list(map(waveform, batch.rows)), text=texts, sampling_rate=16_000)
+            with torch.autocast("cpu", enabled=BFLOAT16):
+                loss = policy.model(**inputs.to(dtype)).loss
+            loss.backward()
+
+        seconds = np.zeros((len(batches), 2))
+        for (index, batch), (side, step) in product(enumerate(batches), enumerate((ours, plain))):
+            start = time.perf_counter()
+            step(batch)
+            seconds[index, side] = time.perf_counter() - start
+    grpo, sft = seconds[1:].mean(axis=0)
+    return {
+        "seconds": {"grpo": round(grpo, 2), "plain sft": round(sft, 2)},
+        "share_of_its_time": round(grpo / sft, 2),
+    }
 
 
 def soft_dtw_beside_others(dataset):
@@ -117,90 +142,14 @@ def soft_dtw_beside_others(dataset):
     }
 
 
-def reward_share(dataset):
-    """In the shipped recipe, whose steps are shortest once the encodings are cached."""
-    spent = {"rewards": 0.0, "steps": 0.0}
-
-    def timed(owner, method, account):
-        original = getattr(owner, method)
-
-        def run(*arguments, **options):
-            start = time.perf_counter()
-            result = original(*arguments, **options)
-            spent[account] += time.perf_counter() - start
-            return result
-
-        setattr(owner, method, run)
-
-    for method in ("rewards", "coverage"):
-        timed(RewardSet, method, "rewards")
-    for method in ("_make_inputs", "training_step"):
-        timed(SpeechGRPOTrainer, method, "steps")
-    with tempfile.TemporaryDirectory() as output:
-        recipe = load_recipe("whisper-tiny/apgrpo", {"dataset_name": dataset, "output_dir": output})
-        data = PreparedDataset.open(dataset)
-        clips = data.split("train").shuffle(0).take(32)
-        trainer = SpeechGRPOTrainer(
-            load_policy(recipe.run.model_name_or_path),
-            load_rewards(recipe.run.reward_funcs, data, device=str(steps.DEVICE)),
-            recipe.training,
-            clips,
-            clips,
-            LoraConfig(r=16, lora_alpha=32, target_modules=recipe.run.lora_target_modules[0]),
-        )
-        trainer.policy.padding_stride = recipe.training.padding_stride
-        batches = [collate(list(clips.select(range(first, first + 8)))) for first in range(0, 32, 8)]
-        trainer.current_gradient_accumulation_steps = len(batches)
-        shares = {}
-        trainer.rewards.rewards(["load the kernels"], batches[0].rows[:1], lambda name, value: None)
-        for epoch in ("first epoch", "later epochs"):
-            spent.update(rewards=0.0, steps=0.0)
-            inputs, tokens = trainer.get_batch_samples(iter(batches), len(batches), steps.DEVICE)
-            for each in inputs:
-                trainer.training_step(trainer.policy, each, tokens)
-            shares[epoch] = {
-                "seconds_a_clip": round(spent["steps"] / 32, 3),
-                "share": round(spent["rewards"] / spent["steps"], 4),
-            }
-            trainer.state.global_step += 1
-    return shares
-
-
-def start_up(dataset):
-    commands = {
-        "help": [Path(sys.executable).with_name("apgrpo"), "--help"],
-        "import_torch": [sys.executable, "-c", "import torch"],
-    }
-    seconds = {
-        name: median_seconds(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL))
-        for name, command in commands.items()
-    }
-    return {
-        "seconds": {name: round(value, 3) for name, value in seconds.items()},
-        "share": round(seconds["help"] / seconds["import_torch"], 3),
-    }
-
-
-PARTS = {
-    "whisper": partial(beside_the_plain_loop, "whisper"),
-    "qwen": partial(beside_the_plain_loop, "qwen"),
-    "soft_dtw": soft_dtw_beside_others,
-    "rewards": partial(apart, reward_share),
-    "help": start_up,
-    "scaling": scaling,
-}
+PARTS = {"whisper": whisper_step, "parakeet": parakeet_step, "soft_dtw": soft_dtw_beside_others}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("dataset")
-    parser.add_argument("parts", nargs="*", default=list(PARTS))
-    args = parser.parse_args()
-    results = {"device": steps.DEVICE.type, "threads": torch.get_num_threads()}
-    for name in args.parts:
+    args, results = arguments(__doc__, "speed", "dataset", can_validate=False)
+    for name in (name for name in PARTS if name not in results and any(part in name for part in args.only)):
         results[name] = PARTS[name](args.dataset)
-        print(name, results[name], file=sys.stderr)
-    print(json.dumps(results, indent=2))
+        write_json(args.results, results)
 
 
 if __name__ == "__main__":

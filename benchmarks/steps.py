@@ -4,28 +4,19 @@ import pickle
 import resource
 import statistics
 import sys
-import tempfile
 import time
-from pathlib import Path
 
-import numpy as np
 import torch
 from peft import LoraConfig
+from transformers.modeling_outputs import BaseModelOutput
 
 from apgrpo_hf import load_policy
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.policies.audio_lm.qwen_omni import QwenOmniPolicy
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import tiny_audio_lms
+from apgrpo_hf.policies.base import Usage
 
 DEVICE, TEMPERATURE = best_device(), 0.8
-# The 7B model at an eighth of its widths and a quarter of its depths. The vocabulary keeps the output layer
-# at its real share of the work.
-QWEN_TEXT = {"hidden_size": 448, "intermediate_size": 2368, "num_hidden_layers": 7, "num_attention_heads": 7}
-QWEN_TEXT |= {"num_key_value_heads": 1, "vocab_size": 4752, "initializer_range": 0.02}
-QWEN_AUDIO = {"d_model": 160, "encoder_layers": 8, "encoder_attention_heads": 5, "encoder_ffn_dim": 640}
 
 
 def keep_real_lengths():
@@ -42,25 +33,23 @@ def plain_inputs(policy, clips):
         return dict(policy.inputs(clips).to(DEVICE, policy.model.dtype))
 
 
-def load(family, folder):
-    if family == "whisper":
-        return load_policy("openai/whisper-tiny", device=DEVICE)
-    keep_real_lengths()
-    return load_policy(tiny_audio_lms.make_qwen(Path(folder), QWEN_TEXT, QWEN_AUDIO), device=DEVICE)
-
-
 def ours(policy, clips, group):
     completions = policy.sample(clips, group, TEMPERATURE, range(len(clips)), scored_next=True)
     return completions, policy(clips, completions).log_probs
 
 
 def plain(policy, clips, completions):
-    """`generate` samples as usual, but is steered to our tokens, so that both sides do the same work."""
+    """`generate` samples as usual, but is steered to our tokens, so that both sides do the same work.
+
+    Whisper encodes each clip once, for the sampler and the scorer.
+    """
     model, tokens, mask = policy.model, completions.tokens.flatten(0, 1), completions.mask.flatten(0, 1)
     repeated = [clip for clip in clips for _ in range(completions.tokens.shape[1])]
     if model.config.model_type == "whisper":
-        features = policy.processor.feature_extractor(repeated, sampling_rate=16_000, return_tensors="pt")
-        inputs, prompt = dict(features.to(DEVICE)), tokens.new_tensor(policy._prefix).expand(len(tokens), -1)
+        features = policy.processor.feature_extractor(clips, sampling_rate=16_000, return_tensors="pt")
+        encoded = model.get_encoder()(features.input_features.to(DEVICE)).last_hidden_state
+        inputs = {"encoder_outputs": BaseModelOutput(encoded.repeat_interleave(len(tokens) // len(clips), 0))}
+        prompt = tokens.new_tensor(policy._prefix).expand(len(tokens), -1)
         options = {"language": "en", "force_unique_generate_call": True}
     else:
         inputs = plain_inputs(policy, repeated)
@@ -101,19 +90,14 @@ def peak_gib():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
-def measure(family, dataset, completions=None, size=2, group=8, targets=None, repeats=2):
+def measure(dataset, completions=None, padding_stride=1, size=2, group=8, repeats=3):
     """The plain way if given `completions` to follow. The first step warms up, and is not timed."""
     completions = completions and pickle.loads(completions)
-    rows = PreparedDataset.open(dataset).split("train").shuffle(0).take(size)
-    clips = [waveform(row) if family == "whisper" else np.resize(waveform(row), 160_000) for row in rows]
-    with tempfile.TemporaryDirectory() as folder:
-        policy = load(family, folder)
+    clips = list(map(waveform, PreparedDataset.open(dataset).split("train").shuffle(0).take(size)))
+    policy = load_policy("openai/whisper-tiny", device=DEVICE)
+    policy.usage = Usage(padding_stride=padding_stride)
     torch.manual_seed(0)
-    policy.add_adapter(
-        LoraConfig(
-            r=16, lora_alpha=32, target_modules=targets or ("all" if family == "whisper" else "decoder")
-        )
-    )
+    policy.add_adapter(LoraConfig(r=16, lora_alpha=32, target_modules="encoder"))
     advantages, times = torch.randn(size, group, 1).to(DEVICE), []
     for repeat in range(repeats + 1):
         policy.zero_grad()

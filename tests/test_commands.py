@@ -110,7 +110,7 @@ def test_adapt_goes_on_after_a_kill_and_starts_anew_for_new_transcripts(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(adapt, "Measurement", kill)
+        patch.setattr(adapt, "Contest", kill)
         apgrpo(*command, status=130)
     with monkeypatch.context() as patch:
         patch.setattr(adapt, "train", kill)

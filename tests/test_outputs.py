@@ -101,7 +101,7 @@ def test_a_stopped_adaptation_goes_on_by_any_path_and_only_for_its_own_recording
     monkeypatch.chdir(tones.parent)
     options = ["--model", listener, "--anchor-model", listener, "--ctc-model", listener, "--max-steps", 1]
     with monkeypatch.context() as patch:
-        patch.setattr(adapt, "Measurement", interrupt)
+        patch.setattr(adapt, "Contest", interrupt)
         apgrpo("adapt", "in", tmp_path / "out", *options, status=130)
     other = tiny.make_folder(tmp_path / "other", 14)
     assert "stopped run" in apgrpo("adapt", other, tmp_path / "out", *options, status=2).err

@@ -30,7 +30,7 @@ from apgrpo_hf.text.placeholder import GAP, with_gaps
 
 Audio = str | Path | np.ndarray
 
-_SECONDS_AT_ONCE, _SECONDS_A_BATCH, _CLIPS_A_BATCH = 600, 240, 32
+_SECONDS_AT_ONCE, _SECONDS_A_BATCH, _CLIPS_A_BATCH = 600, 120, 32
 _BLOCKS_KEPT = 60
 
 logger = logging.getLogger(__name__)

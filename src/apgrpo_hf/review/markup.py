@@ -41,7 +41,9 @@ def player(flac: bytes, name: str = "", *, plays: bool = False) -> str:
 def progress(transcripts: int) -> str:
     goal = next((goal for goal in _GOALS if goal > transcripts), transcripts)
     advice = (
-        "That many make a real difference." if goal == _GOALS[0] else "Enough to adapt with; more still help."
+        "They teach the model, and measure it."
+        if goal == _GOALS[0]
+        else "Enough to adapt with; more still help."
     )
     return (
         f"<h1>{transcripts} of {goal} transcripts</h1>"
