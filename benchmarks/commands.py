@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py SJTU TORGO LIBRISPEECH WORK [--only KEY...] [--results new.json]
 
-It needs the `dev` extra, and this repository's history. If stopped, it goes on.
+It needs the `dev` extra, this repository's history, and for the first release xlrd. If stopped, it goes on.
 """
 
 import json

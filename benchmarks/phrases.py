@@ -12,7 +12,7 @@ import itertools
 from functools import cache
 from unittest.mock import patch
 
-from adapting import PARAKEET, SMALL, TURBO, sjtu_clips, torgo_clips
+from adapting import PARAKEET, SMALL, sjtu_clips, torgo_clips
 from rapidfuzz.distance import Levenshtein
 from runs import BFLOAT16, arguments, prepared
 from transformers import AutoTokenizer
@@ -32,7 +32,7 @@ Ray Rita Ross Ruth Sam Sean Siobhan Sue Tariq Ted Tess Tom Uma Vera Wendy Yusuf 
 Miles Otto Rupert
 """.split()  # noqa: SIM905
 SPEECH = {"sjtu": sjtu_clips, "torgo": torgo_clips}
-RUNS = [*itertools.product(SPEECH, (PARAKEET, SMALL)), ("torgo", TURBO)]
+RUNS = list(itertools.product(SPEECH, (PARAKEET, SMALL)))
 TUNING_CLIPS = 150
 
 

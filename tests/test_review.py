@@ -1,5 +1,8 @@
 """`apgrpo review`: in a real browser, and its saving without one."""
 
+from pathlib import Path
+from apgrpo_hf.audio.pauses import cut_at_pauses
+from apgrpo_hf.corpora.files import piece_file
 import os
 import re
 import shutil
@@ -274,3 +277,15 @@ def test_the_sentences_hold_each_sound_of_english_several_times():
         "oʊ",
     ]
     assert {sound for sound in wanted if sounds.count(sound) < 3} == set()
+
+
+def test_a_recording_is_cut_where_it_always_was():
+    """The files of its pieces' transcripts are named by these places."""
+    recording = np.random.default_rng(0).uniform(-0.5, 0.5, 50 * 16_000).astype(np.float32)
+    for start, level in ((5, 0), (12, 0.1), (17, 0.2), (23, 0.2), (30, 0.1), (47, 0)):
+        recording[start * 16_000 : start * 16_000 + 4800] *= level
+    assert [piece_file(Path("memo.m4a"), start).name for start, _ in cut_at_pauses([recording])] == [
+        "memo@00000000.txt",
+        "memo@00012150.txt",
+        "memo@00030160.txt",
+    ]

@@ -82,20 +82,20 @@ def _packs(shapes: np.ndarray) -> list[np.ndarray]:
 
 
 @njit(inline="always", fastmath=_FAST)
-def _exp_of_negative(x: np.float32) -> np.float32:
-    """exp(−x) for x ≥ 0, as the 8th power of the reciprocal of a Taylor series at x / 8."""
+def _exp(x: np.float32) -> np.float32:
+    """exp(x) for x ≥ 0, as the 8th power of a Taylor series at x / 8. Two such still multiply in float32."""
     y = min(x, f32(40)) * f32(1 / 8)
     series = f32(1 / 120) + y * (f32(1 / 720) + y * f32(1 / 5040))
     series = f32(1) + y * (f32(1) + y * (f32(1 / 2) + y * (f32(1 / 6) + y * (f32(1 / 24) + y * series))))
     series *= series
     series *= series
-    return f32(1) / (series * series)
+    return series * series
 
 
 @njit(inline="always", fastmath=_FAST)
-def _log_of_one_plus(x: np.float32) -> np.float32:
-    """log(1 + x) for x in [0, 2], by the series of 2 atanh(x / (2 + x))."""
-    z = x / (f32(2) + x)
+def _log_of_one_plus_reciprocals(a: np.float32, b: np.float32) -> np.float32:
+    """log(1 + x) for x = 1 / a + 1 / b in [0, 2], by the series of 2 atanh(x / (2 + x)), in one division."""
+    z = (a + b) / (f32(2) * a * b + a + b)
     w = z * z
     series = f32(1 / 9) + w * (f32(1 / 11) + w * (f32(1 / 13) + w * f32(1 / 12)))
     return f32(2) * z * (f32(1) + w * (f32(1 / 3) + w * (f32(1 / 5) + w * (f32(1 / 7) + w * series))))
@@ -114,8 +114,8 @@ def _relax(
     for at in range(len(costs)):
         low, high = min(corner[at], up[at]), max(corner[at], up[at])
         least, middle = min(low, left[at]), max(low, left[at])
-        others = _exp_of_negative((middle - least) * sharpness) + _exp_of_negative((high - least) * sharpness)
-        out[at] = costs[at] + least - gamma * _log_of_one_plus(others)
+        nearer, farther = _exp((middle - least) * sharpness), _exp((high - least) * sharpness)
+        out[at] = costs[at] + least - gamma * _log_of_one_plus_reciprocals(nearer, farther)
 
 
 @njit(cache=True, nogil=True)

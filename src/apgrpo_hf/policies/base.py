@@ -58,7 +58,7 @@ class Policy(Trainable, ABC):
         super().__init__(model, processor)
         self.language = language
         self.usage = Usage()
-        self._held: dict[int, Tensor] | None = None
+        self._held: dict[int, tuple[np.ndarray, Tensor]] | None = None
 
     @abstractmethod
     def sample(
@@ -138,7 +138,7 @@ class Policy(Trainable, ABC):
 
     @contextmanager
     def hearing_once(self) -> Iterator[None]:
-        """For several passes without gradients over clips that stay in memory, with the same weights."""
+        """For several passes without gradients over the same clips, with the same weights."""
         before, self._held = self._held, {} if self._held is None else self._held
         try:
             yield
@@ -152,8 +152,9 @@ class Policy(Trainable, ABC):
         if self._held is None:
             return hear(clips)
         if new := [clip for clip in clips if id(clip) not in self._held]:
-            self._held.update(zip(map(id, new), hear(new), strict=True))
-        return [self._held[id(clip)] for clip in clips]
+            # Each clip is held too, so that no other can get its id.
+            self._held |= {id(pair[0]): pair for pair in zip(new, hear(new), strict=True)}
+        return [self._held[id(clip)][1] for clip in clips]
 
     @contextmanager
     def using(self, **changes: Any) -> Iterator[None]:

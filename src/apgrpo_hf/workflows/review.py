@@ -32,7 +32,7 @@ def review(
             constants.HF_HUB_OFFLINE = True
         lineage = Lineage.of(Checkpoint(model))
         language, phrases = language or lineage.language, chosen_phrases(None, folder)
-        is_adapted = lineage.origin != model and is_at_hand(lineage.origin) >= is_at_hand(model)
+        is_adapted = Checkpoint(model).is_adapter or (lineage.origin != model and is_at_hand(lineage.origin))
         names = {"Before": lineage.origin, "Adapted": model} if is_adapted else {"The model": model}
         favoured = phrases or chosen_phrases(None, Path(model))
         models = {heading: Recogniser(name, language, phrases=favoured) for heading, name in names.items()}
