@@ -1,8 +1,5 @@
 """`apgrpo review`: in a real browser, and its saving without one."""
 
-from pathlib import Path
-from apgrpo_hf.audio.pauses import cut_at_pauses
-from apgrpo_hf.corpora.files import piece_file
 import os
 import re
 import shutil
@@ -10,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -22,7 +20,9 @@ from stored import read_json
 from test_adapt import recordings
 
 from apgrpo_hf import adapt, prepare
+from apgrpo_hf.audio.pauses import cut_at_pauses
 from apgrpo_hf.corpora import folder as folders
+from apgrpo_hf.corpora.files import piece_file
 from apgrpo_hf.corpora.records import Problems
 from apgrpo_hf.corpora.splits import shuffled
 from apgrpo_hf.dataset.reading import PreparedDataset

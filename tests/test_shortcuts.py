@@ -6,6 +6,7 @@ import soundfile
 import tiny_ctc
 import torch
 from stored import read_json
+from test_exports import with_adapter
 
 from apgrpo_hf import Recogniser, load_policy, prepare
 from apgrpo_hf.audio.decoding import BadAudio
@@ -62,3 +63,18 @@ def test_a_ctc_model_with_rounded_products_stays_near_the_exact_one(all_are_larg
         for policy in (load_for_inference(PolicySource(model)), load_policy(model))
     )
     assert 0 < np.abs(quick - exact).max() < 0.05
+
+
+@pytest.mark.parametrize("family", ["whisper", "listener"])
+def test_rounding_keeps_an_adapter_that_is_finer_than_bfloat16(all_are_large, request, tmp_path, family):
+    model = request.getfixturevalue(family)
+    run = with_adapter(model, tmp_path / "run", 1e-4)
+
+    def weights(policy):
+        layers = (weight for name, weight in policy.model.named_parameters() if name.endswith("_proj.weight"))
+        return torch.cat([weight.detach().float().flatten() for weight in layers])
+
+    (merged := load_policy(run)).merge_adapter()
+    learnt = weights(merged) - weights(load_policy(model))
+    kept = weights(load_for_inference(PolicySource(run))) - weights(load_for_inference(PolicySource(model)))
+    assert (kept @ learnt / (learnt @ learnt)).item() == pytest.approx(1, abs=0.3)

@@ -1,6 +1,6 @@
 # accelerate launch -m apgrpo_hf.train --config whisper-tiny/apgrpo --dataset_name DATASET --output_dir RUN
 #
-# AP-GRPO with no transcript, in training or in the choice of checkpoint. docs/results.md says why these values.
+# AP-GRPO with no transcript, in training or in the choice of checkpoint. docs/results.md has its figures.
 method: grpo
 model_name_or_path: openai/whisper-tiny
 dataset_name: data/sjtu-pd

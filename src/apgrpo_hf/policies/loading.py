@@ -212,13 +212,17 @@ def load_for_inference(source: PolicySource, device: torch.device | str | None =
     device = torch.device(device or best_device())
     is_rounded = BFLOAT16 in shortcuts(source.checkpoint.base.config, device)
     is_ctc = issubclass(source.family, HearsFrames)
-    policy = (
-        source.load(torch.bfloat16 if is_rounded and not is_ctc else None).to(device).requires_grad_(False)
-    )
+    dtype: torch.dtype | str | None = None
+    if is_rounded and not is_ctc:
+        # An adapter is merged before the rounding, which would otherwise undo its small changes.
+        dtype = "auto" if source.checkpoint.is_adapter else torch.bfloat16
+    policy = source.load(dtype).to(device).requires_grad_(False)
     policy.usage = replace(policy.usage, padding_stride=policy.usual_padding_stride)
     # Merged, an adapter costs no time.
     if policy.has_adapter and (is_rounded or policy.model.dtype == torch.float32):
         policy.model = policy.model.merge_and_unload()
     if is_rounded and is_ctc:
         round_products(policy.model)
+    elif is_rounded:
+        policy.model.bfloat16()
     return policy
