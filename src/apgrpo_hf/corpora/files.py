@@ -66,10 +66,8 @@ def piece_file(recording: Path, start: float) -> Path:
 
 
 def piece_files(audio: list[Path], files: Iterable[Path]) -> dict[Path, dict[int, Path]]:
-    stems, found = (
-        {folded(path.with_suffix("")): path for path in audio},
-        defaultdict[Path, dict[int, Path]](dict),
-    )
+    stems = {folded(path.with_suffix("")): path for path in audio}
+    found: dict[Path, dict[int, Path]] = defaultdict(dict)
     for path in files:
         if match := re.fullmatch(r"(.+)@(\d{8,})\.txt", path.name, re.IGNORECASE):
             whole = stems.get(folded(path.with_name(match[1])))

@@ -40,11 +40,10 @@ class Reranker:
 
     @torch.no_grad()
     def __call__(self, policy: Policy, clips: Sequence[np.ndarray]) -> list[Prediction]:
-        size = SAMPLES
         greedy = predictions_of(policy, policy.greedy(clips))
-        sampled = predictions_of(policy, policy.sample(clips, size, _TEMPERATURE, [0] * len(clips)))
+        sampled = predictions_of(policy, policy.sample(clips, SAMPLES, _TEMPERATURE, [0] * len(clips)))
         return [
-            self._choose([greedy[index], *sampled[index * size : (index + 1) * size]], ppg, len(clip))
+            self._choose([greedy[index], *sampled[index * SAMPLES : (index + 1) * SAMPLES]], ppg, len(clip))
             for index, (clip, ppg) in enumerate(zip(clips, self._posteriors(clips), strict=True))
         ]
 

@@ -220,7 +220,7 @@ def load_for_inference(source: PolicySource, device: torch.device | str | None =
     policy.usage = replace(policy.usage, padding_stride=policy.usual_padding_stride)
     # Merged, an adapter costs no time.
     if policy.has_adapter and (is_rounded or policy.model.dtype == torch.float32):
-        policy.model = policy.model.merge_and_unload()
+        policy.model = policy.model.merge_and_unload(safe_merge=True)
     if is_rounded and is_ctc:
         round_products(policy.model)
     elif is_rounded:
