@@ -12,6 +12,7 @@ from apgrpo_hf import Recogniser, load_policy, prepare
 from apgrpo_hf.audio.decoding import BadAudio
 from apgrpo_hf.policies import shortcuts
 from apgrpo_hf.policies.loading import PolicySource, load_for_inference
+from apgrpo_hf.policies.packing import can_pack
 
 
 @pytest.fixture
@@ -66,7 +67,10 @@ def test_a_ctc_model_with_rounded_products_stays_near_the_exact_one(all_are_larg
 
 
 @pytest.mark.parametrize("family", ["whisper", "listener"])
-def test_rounding_keeps_an_adapter_that_is_finer_than_bfloat16(all_are_large, request, tmp_path, family):
+def test_rounding_keeps_an_adapter_that_is_finer_than_bfloat16(
+    all_are_large, request, tmp_path, monkeypatch, family
+):
+    monkeypatch.setattr(shortcuts, "pack_linear_layers", lambda model: None)
     model = request.getfixturevalue(family)
     run = with_adapter(model, tmp_path / "run", 1e-4)
 
@@ -78,3 +82,18 @@ def test_rounding_keeps_an_adapter_that_is_finer_than_bfloat16(all_are_large, re
     learnt = weights(merged) - weights(load_policy(model))
     kept = weights(load_for_inference(PolicySource(run))) - weights(load_for_inference(PolicySource(model)))
     assert (kept @ learnt / (learnt @ learnt)).item() == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.skipif(not can_pack(), reason="packing needs an x86 processor")
+@pytest.mark.parametrize("family", ["whisper", "listener", "ctc"])
+def test_packed_weights_change_only_the_order_of_sums(all_are_large, request, tmp_path, monkeypatch, family):
+    monkeypatch.setenv("APGRPO_EXACT", "1")
+    run = with_adapter(request.getfixturevalue(family), tmp_path / "run", 0.02)
+    clips = [tiny_ctc.utterance(seed)[0] for seed in range(3)]
+    packed, plain = load_for_inference(PolicySource(run)), load_policy(run)
+    assert not any(type(module) is torch.nn.Linear for module in packed.modules())
+    ours, theirs = packed.greedy(clips), plain.greedy(clips)
+    assert packed.texts(ours) == plain.texts(theirs)
+    torch.testing.assert_close(ours.log_probs, theirs.log_probs, atol=1e-3, rtol=0)
+    if family == "whisper":
+        assert packed.texts(packed.beam_search(clips, 2)) == plain.texts(plain.beam_search(clips, 2))

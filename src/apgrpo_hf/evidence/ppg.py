@@ -10,7 +10,7 @@ from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.models.checkpoint import Checkpoint
 from apgrpo_hf.policies.ctc.frames import frame_logits
 from apgrpo_hf.policies.loading import load_weights
-from apgrpo_hf.policies.shortcuts import BFLOAT16, round_products
+from apgrpo_hf.policies.shortcuts import BFLOAT16, frozen
 from apgrpo_hf.policies.tempo import own_extractor
 
 
@@ -19,10 +19,8 @@ class PosteriorModel:
         checkpoint = Checkpoint(source.ctc_model)
         self._columns, self._speller = source.columns, source.speller()
         self._extractor = own_extractor(checkpoint)
-        model = load_weights(AutoModelForCTC, checkpoint, torch.float32)
-        self._model = (model.merge_and_unload() if checkpoint.is_adapter else model).to(device).eval()
-        if BFLOAT16 in source.shortcuts.get(source.ctc_revision, ()):
-            round_products(self._model)
+        model = load_weights(AutoModelForCTC, checkpoint, torch.float32).to(device).eval()
+        self._model = frozen(model, is_rounded=BFLOAT16 in source.shortcuts.get(source.ctc_revision, ()))
 
     @torch.no_grad()
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:

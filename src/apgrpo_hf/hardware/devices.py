@@ -32,7 +32,9 @@ def describe_device(device: torch.device, processes: int) -> str:
 def has_fast_bfloat16_cpu() -> bool:
     """Such a CPU trains twice as fast in bfloat16, and any other far more slowly."""
     features = torch.cpu.get_capabilities()
-    return best_device().type == "cpu" and any(map(features.get, ("avx512_bf16", "amx_bf16")))
+    # ATEN_CPU_CAPABILITY can hold torch to older instructions than the processor has.
+    may_use_them = best_device().type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return may_use_them and any(map(features.get, ("avx512_bf16", "amx_bf16")))
 
 
 def set_training_threads(threads: int | None) -> None:

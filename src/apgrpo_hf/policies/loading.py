@@ -19,7 +19,7 @@ from apgrpo_hf.models.run import Lineage, Run
 from apgrpo_hf.models.weights import load_model
 from apgrpo_hf.policies.abilities import Abstains, HearsFrames
 from apgrpo_hf.policies.base import Policy
-from apgrpo_hf.policies.shortcuts import BFLOAT16, round_products, shortcuts
+from apgrpo_hf.policies.shortcuts import BFLOAT16, frozen, shortcuts
 from apgrpo_hf.policies.tempo import own_extractor
 
 # By `model_type`. A family's model code takes seconds to import, so it waits until it is wanted.
@@ -211,18 +211,10 @@ def as_policy(model: Any, processor: Any = None, language: str | None = None) ->
 def load_for_inference(source: PolicySource, device: torch.device | str | None = None) -> Policy:
     device = torch.device(device or best_device())
     is_rounded = BFLOAT16 in shortcuts(source.checkpoint.base.config, device)
-    is_ctc = issubclass(source.family, HearsFrames)
     dtype: torch.dtype | str | None = None
-    if is_rounded and not is_ctc:
-        # An adapter is merged before the rounding, which would otherwise undo its small changes.
+    if is_rounded and not issubclass(source.family, HearsFrames):
         dtype = "auto" if source.checkpoint.is_adapter else torch.bfloat16
-    policy = source.load(dtype).to(device).requires_grad_(False)
+    policy = source.load(dtype).to(device)
     policy.usage = replace(policy.usage, padding_stride=policy.usual_padding_stride)
-    # Merged, an adapter costs no time.
-    if policy.has_adapter and (is_rounded or policy.model.dtype == torch.float32):
-        policy.model = policy.model.merge_and_unload(safe_merge=True)
-    if is_rounded and is_ctc:
-        round_products(policy.model)
-    elif is_rounded:
-        policy.model.bfloat16()
+    policy.model = frozen(policy.model, is_rounded=is_rounded)
     return policy

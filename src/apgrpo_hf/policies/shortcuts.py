@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any
 
 import torch
+from peft import PeftModel
 from torch import Tensor, nn
 from transformers import GradientCheckpointingLayer
 
 from apgrpo_hf.hardware import EXACT_SETTING
 from apgrpo_hf.hardware.devices import has_fast_bfloat16_cpu
+from apgrpo_hf.policies.packing import can_pack, pack_linear_layers
 
 BFLOAT16, POOLED_PADDING = "bfloat16", "pooled padding"
 # That of whisper-small and wav2vec2-base. Smaller models are quick as they are, and more easily upset.
 _LEAST_WIDTH = 768
-_MEASURED_CTC_MODELS = ("parakeet_ctc", "wav2vec2")
 
 
 def width(config: Mapping[str, Any]) -> int:
@@ -24,15 +25,37 @@ def width(config: Mapping[str, Any]) -> int:
     return encoder.get("d_model") or encoder["hidden_size"]
 
 
+def is_large_on_a_cpu(config: Mapping[str, Any], device: torch.device) -> bool:
+    is_measured = config["model_type"] in ("whisper", "parakeet_ctc", "wav2vec2")
+    return device.type == "cpu" and is_measured and width(config) >= _LEAST_WIDTH
+
+
 def shortcuts(config: Mapping[str, Any], device: torch.device) -> list[str]:
-    is_whisper, is_ctc = config["model_type"] == "whisper", config["model_type"] in _MEASURED_CTC_MODELS
-    is_refused = os.environ.get(EXACT_SETTING, "0") != "0"
-    if is_refused or device.type != "cpu" or not (is_whisper or is_ctc) or width(config) < _LEAST_WIDTH:
+    if os.environ.get(EXACT_SETTING, "0") != "0" or not is_large_on_a_cpu(config, device):
         return []
-    return [BFLOAT16] * has_fast_bfloat16_cpu() + [POOLED_PADDING] * is_whisper
+    return [BFLOAT16] * has_fast_bfloat16_cpu() + [POOLED_PADDING] * (config["model_type"] == "whisper")
 
 
-def round_products(model: nn.Module) -> None:
+def frozen(model: Any, *, is_rounded: bool) -> Any:
+    """A loaded model or adapter in its fastest form, which can only be run."""
+    model.requires_grad_(False)
+    # Merged, an adapter costs no time. That comes before the rounding, which would undo its small changes.
+    if isinstance(model, PeftModel) and (is_rounded or model.dtype == torch.float32):
+        model = model.merge_and_unload(safe_merge=True)
+    if is_rounded and model.config.model_type == "whisper":
+        model.bfloat16()
+    elif is_rounded:
+        _round_products(model)
+    if is_large_on_a_cpu(model.config.to_dict(), model.device):
+        if can_pack():
+            pack_linear_layers(model)
+        # A weight that stays mapped would keep the whole file in memory.
+        for weight in model.parameters():
+            weight.data = weight.data.clone()
+    return model
+
+
+def _round_products(model: nn.Module) -> None:
     """Multiply in bfloat16 inside a CTC model's layers. The sums between them, and its head, stay exact.
 
     Wholly in bfloat16, Parakeet strays 17 times as far from its exact posteriors, and is hardly faster.
@@ -44,9 +67,6 @@ def round_products(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, nn.Linear | nn.Conv1d):
             module.register_forward_pre_hook(partial(_as_type, module.weight.dtype))
-    # A weight that stays mapped would keep the whole file in memory.
-    for weight in model.parameters():
-        weight.data = weight.data if weight.dtype == torch.bfloat16 else weight.data.clone()
 
 
 def _as_type(dtype: torch.dtype, module: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
