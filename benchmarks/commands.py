@@ -24,6 +24,7 @@ from apgrpo_hf import metrics
 from apgrpo_hf.corpora.splits import shuffled
 from apgrpo_hf.evidence.source import LETTER_MODEL
 from apgrpo_hf.files.writing import write_json, write_json_lines
+from apgrpo_hf.metrics.intervals import paired_interval
 
 FIRST_RELEASE = "38a14e6"
 
@@ -80,13 +81,18 @@ def beside_its_peer(model, clips_of, args):
     }
 
 
-def beside_exact(model, split, args):
+def beside_exact(model, args):
     """Do the approximations hold WER on severe speech?"""
-    clips = [(row["text"], clip) for own, row, clip in torgo_clips(args) if own == split]
+    clips = [(row["text"], clip) for split, row, clip in torgo_clips(args) if split == "test"]
     texts, paths = as_files(clips, args.work / "commands/torgo")
-    return {"clips": len(paths)} | {
-        name: timed(*APGRPO, "transcribe", model, *paths, *flags).figures(texts)
-        for name, flags in (("default", []), ("exact", ["--exact"]))
+    exact, default = (timed(*APGRPO, "transcribe", model, *paths, *flags) for flags in (["--exact"], []))
+    before, after = exact.errors(texts), default.errors(texts)
+    interval = paired_interval(before.capped_errors, after.capped_errors, after.words, paths)
+    return {
+        "clips": len(paths),
+        "default": default.figures(texts),
+        "exact": exact.figures(texts),
+        "interval": [round(end, 4) for end in interval],
     }
 
 
@@ -202,9 +208,7 @@ PARTS = {
     },
     **{f"ten minutes/{model}": partial(beside_its_peer, model, ten_minutes) for model in (SMALL, TURBO)},
     "prepare": preparing,
-    **{f"exact/{model}": partial(beside_exact, model, "test") for model in (SMALL, PARAKEET, LETTER_MODEL)},
-    # Exactly, it takes a quarter of a minute for each clip.
-    f"exact/{TURBO}": partial(beside_exact, TURBO, "validation"),
+    **{f"exact/{model}": partial(beside_exact, model) for model in (SMALL, TURBO, PARAKEET, LETTER_MODEL)},
     **{f"growth/{name}": partial(growth, work) for name, work in GROWING.items()},
 }
 

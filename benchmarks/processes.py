@@ -19,11 +19,14 @@ class Finished(NamedTuple):
     peak_gb: float
     lines: list
 
+    def errors(self, references):
+        return count_word_errors(references, [line.rpartition("\t")[2] for line in self.lines])
+
     def figures(self, references=None):
         found = {"seconds": round(self.seconds, 1), "peak_gb": round(self.peak_gb, 2)}
         if references is None:
             return found
-        errors = count_word_errors(references, [line.rpartition("\t")[2] for line in self.lines])
+        errors = self.errors(references)
         return found | {"wer": round(errors.wer, 4), "capped_wer": round(errors.capped_wer, 4)}
 
 

@@ -189,6 +189,24 @@ def test_pooled_padding_is_exact_where_the_padding_frames_are_alike(whisper, che
     torch.testing.assert_close(gradients(policy, log_probs), expected, atol=1e-2, rtol=1e-2)
 
 
+def test_an_encoder_that_lacks_room_keeps_less_for_the_same_gradients(whisper):
+    policy = adapted(whisper, "encoder").train()
+    completions = policy.sample(CLIPS, 1, 1.0, SEEDS)
+
+    def kept_and_gradients(room):
+        sizes = []
+        saving = torch.autograd.graph.saved_tensors_hooks(
+            lambda each: sizes.append(each.nbytes) or each, lambda each: each
+        )
+        with policy.using(activation_bytes=room), saving:
+            log_probs = policy(CLIPS, completions).log_probs
+        return sum(sizes), gradients(policy, log_probs)
+
+    (much, expected), (little, found) = map(kept_and_gradients, (float("inf"), 0))
+    assert little < 0.6 * much
+    torch.testing.assert_close(found, expected)
+
+
 def test_a_pooled_encoding_is_never_taken_for_a_whole_one(whisper):
     policy = adapted(whisper, "decoder")
     with policy.using(padding_stride=12):

@@ -17,7 +17,8 @@ from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.shortcuts import POOLED_PADDING, shortcuts
 from apgrpo_hf.policies.weights.trainable import Trainable
 
-_CPU_PADDING_STRIDE = 16
+# At 16, turbo strays over half as far again from its exact log-probabilities on severe speech.
+_CPU_PADDING_STRIDE = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Usage:
     """What a family that takes `spec_augment` does to its features."""
     max_completion_length: int | None = None
     """A family that writes token by token stops a sample there, if not before."""
+    activation_bytes: float = float("inf")
+    """Past about this much, Whisper's encoder keeps no more for the backward pass, and computes it again."""
     in_lockstep: bool = False
     """Under ZeRO-3, `forward` must call the same modules equally often on every process."""
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 
-def run_layer(layer: Any, run: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-    if layer.gradient_checkpointing and torch.is_grad_enabled():
+def run_layer(layer: Any, run: Callable[..., Tensor], *inputs: Tensor, lacks_room: bool = False) -> Tensor:
+    if (layer.gradient_checkpointing or lacks_room) and torch.is_grad_enabled():
         return checkpoint(run, *inputs, use_reentrant=False)
     return run(*inputs)

@@ -44,6 +44,8 @@ from apgrpo_hf.training.selection import Selection, Validation
 
 _CURVES = ("loss", "reward", "coverage", "mu", "kl")
 _POINTS_A_CURVE = 200
+# A laptop's memory must not depend on the longest clips. With turbo, this holds about 20 s of speech.
+_ACTIVATION_BYTES_ON_A_CPU = 2e9
 
 logger = logging.getLogger(__name__)
 
@@ -200,6 +202,9 @@ class SpeechTrainer(HookedTrainer):
         args, stack = self.args, ExitStack()
         is_sharded = self.is_deepspeed_enabled and self.accelerator.state.deepspeed_plugin.zero_stage == 3
         stack.enter_context(self.policy.using(revisits_clips=True, in_lockstep=is_sharded, **args.usage))
+        # Under ZeRO-3, a process that alone computed a layer again would wait for the others' shards.
+        if args.device.type == "cpu" and not is_sharded:
+            stack.enter_context(self.policy.using(activation_bytes=_ACTIVATION_BYTES_ON_A_CPU))
         # PEFT would copy each adapter's input to float32, only for mixed precision to copy it back.
         stack.enter_context(disable_input_dtype_casting(self.policy, active=args.bf16))
         # fp16 training overflows by design, and skips those steps itself.

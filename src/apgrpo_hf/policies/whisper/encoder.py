@@ -22,6 +22,9 @@ from apgrpo_hf.policies.whisper.attention import attend
 
 # The frames just after the speech, and the window's last ones, are unlike their neighbours.
 _AFTER_SPEECH, _AT_THE_END = 16, 16
+# What a layer keeps for the backward pass, in times the size of its input.
+_KEPT_BY_A_LAYER = 22
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,18 @@ class PaddingPool:
         log_counts[-_AT_THE_END - runs : -_AT_THE_END] = math.log(self.stride)
         return log_counts
 
-    def encode(self, encoder: Any, features: Tensor, speech_frames: Sequence[int]) -> Sequence[Tensor]:
+    def _chosen(self, runs: int) -> Tensor:
+        """The frame that stands for each run, counted from the first run's start.
+
+        The model has never seen a mean of places, and evenly spaced ones would meet the embeddings' fast
+        waves at one phase. Those leave turbo a third and a fifth further from its exact log-probabilities.
+        """
+        run = torch.arange(runs)
+        return run * self.stride + ((run * _GOLDEN_RATIO + 0.5) % 1 * self.stride).long()
+
+    def encode(
+        self, encoder: Any, features: Tensor, speech_frames: Sequence[int], room: float
+    ) -> Sequence[Tensor]:
         """`features` need reach only as far as the longest clip's unpooled frames."""
         # All padding has the same features, so a clip cut short holds its window's end too.
         sounds, places = _embed(encoder, features)
@@ -52,20 +66,20 @@ class PaddingPool:
         for frames, runs in zip(sounds, map(self.runs, speech_frames), strict=True):
             end = self.window - _AT_THE_END
             kept = end - self.stride * runs
-            pooled = places[kept:end].unflatten(0, (runs, self.stride)).mean(dim=1)
+            pooled = places[kept + self._chosen(runs).to(places.device)]
             parts = (
                 frames[:kept] + places[:kept],
                 frames[kept] + pooled,
                 frames[-_AT_THE_END:] + places[end:],
             )
             clips.append(torch.cat(parts))
-        return _run_layers(encoder, clips, [self.log_counts(clip)[None] for clip in clips])
+        return _run_layers(encoder, clips, [self.log_counts(clip)[None] for clip in clips], room)
 
 
-def encode_whole(encoder: Any, features: Tensor) -> Sequence[Tensor]:
+def encode_whole(encoder: Any, features: Tensor, room: float) -> Sequence[Tensor]:
     """As the encoder's own `forward` does."""
     sounds, places = _embed(encoder, features)
-    return _run_layers(encoder, list(sounds + places), [None] * len(sounds))
+    return _run_layers(encoder, list(sounds + places), [None] * len(sounds), room)
 
 
 def distort(
@@ -89,10 +103,12 @@ def _embed(encoder: Any, features: Tensor) -> tuple[Tensor, Tensor]:
     return sounds, encoder.embed_positions(window)
 
 
-def _run_layers(encoder: Any, clips: list[Tensor], biases: list[Any]) -> Sequence[Tensor]:
+def _run_layers(encoder: Any, clips: list[Tensor], biases: list[Any], room: float) -> Sequence[Tensor]:
+    """`room` is the bytes that may be kept for the backward pass."""
     hidden, lengths = torch.cat(clips), [len(clip) for clip in clips]
     for layer in encoder.layers:
-        hidden = run_layer(layer, partial(_run_layer, layer, lengths, biases), hidden)
+        room -= _KEPT_BY_A_LAYER * hidden.nbytes
+        hidden = run_layer(layer, partial(_run_layer, layer, lengths, biases), hidden, lacks_room=room < 0)
     return encoder.layer_norm(hidden).split(lengths)
 
 

@@ -103,7 +103,8 @@ class WhisperPolicy(AutoregressivePolicy):
             features, frames = distort(features, clips, frames, distortion)
             features = features[..., : 2 * max(map(pool.unpooled_frames, frames))] if pool else features
         features = features.to(self.device, self.model.dtype)
-        return pool.encode(encoder, features, frames) if pool else encode_whole(encoder, features)
+        room = self.usage.activation_bytes
+        return pool.encode(encoder, features, frames, room) if pool else encode_whole(encoder, features, room)
 
     def _audio(self, encoded: Sequence[Tensor]) -> tuple[Tensor, AudioLayout]:
         lengths, pool = torch.tensor([len(each) for each in encoded], device=self.device), self._pool
