@@ -7,9 +7,11 @@ import tiny_ctc
 import torch
 from stored import read_json
 from test_exports import with_adapter
+from tiny import sound
 
 from apgrpo_hf import Recogniser, load_policy, prepare
 from apgrpo_hf.audio.decoding import BadAudio
+from apgrpo_hf.inference.predicting import predictions_of
 from apgrpo_hf.policies import shortcuts
 from apgrpo_hf.policies.loading import PolicySource, load_for_inference
 from apgrpo_hf.policies.packing import can_pack
@@ -97,3 +99,17 @@ def test_packed_weights_change_only_the_order_of_sums(all_are_large, request, tm
     torch.testing.assert_close(ours.log_probs, theirs.log_probs, atol=1e-3, rtol=0)
     if family == "whisper":
         assert packed.texts(packed.beam_search(clips, 2)) == plain.texts(plain.beam_search(clips, 2))
+
+
+def test_a_clip_that_loops_with_pooled_padding_is_heard_again_whole(all_are_large, whisper, monkeypatch):
+    monkeypatch.setattr(shortcuts, "has_fast_bfloat16_cpu", lambda: False)
+    clips = [sound(seed, 0.5) for seed in range(12)]
+    policy = load_policy(whisper)
+    whole = predictions_of(policy, policy.greedy(clips))
+    with policy.using(padding_stride=policy.usual_padding_stride):
+        pooled = predictions_of(policy, policy.greedy(clips))
+    found = Recogniser(whisper).predict(clips)
+    assert {each.looping for each in pooled} == {True, False}
+    for heard, exact, quick in zip(found, whole, pooled, strict=True):
+        own, *others = (each.words[0].probability for each in (heard, quick, exact))
+        assert np.abs(np.subtract(others, own)).argmin() == quick.looping

@@ -138,8 +138,10 @@ def compare(args: Namespace) -> None:
 
 def transcribe(args: Namespace) -> None:
     from apgrpo_hf.inference.recogniser import Recogniser
+    from apgrpo_hf.models.memory import reuse_freed_memory
     from apgrpo_hf.workflows.transcribe import transcribe_files
 
+    reuse_freed_memory()
     recogniser = Recogniser(
         args.model,
         args.language,

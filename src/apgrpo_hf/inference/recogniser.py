@@ -138,7 +138,14 @@ class Recogniser:
             size = int(np.clip(_SECONDS_A_BATCH * SAMPLE_RATE // len(clips[order[0]]), 1, self._most_clips))
             batch, order = order[:size], order[size:]
             found.update(zip(batch, self._predict_batch([clips[index] for index in batch]), strict=True))
-        return [found[index] for index in range(len(clips))]
+        return [self._without_shortcut_loop(clip, found[index]) for index, clip in enumerate(clips)]
+
+    def _without_shortcut_loop(self, clip: np.ndarray, heard: Prediction) -> Prediction:
+        """A loop may come of pooled padding alone, and is rare enough to be worth a whole window."""
+        if not heard.looping or self._policy.usage.padding_stride == 1 or self._beams > 1:
+            return heard
+        with self._policy.using(padding_stride=1):
+            return self._predict_batch([clip])[0]
 
     def _predict_batch(self, clips: Sequence[np.ndarray]) -> list[Prediction]:
         policy = self._policy

@@ -1,8 +1,6 @@
 """Loads a `transformers` model whole, or not at all."""
 
-import ctypes
 import gc
-import platform
 from typing import Any
 from weakref import WeakSet
 
@@ -10,6 +8,7 @@ from safetensors import SafetensorError
 from transformers import logging
 
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.models.memory import release_freed_memory
 
 # A speech encoder's mask is used only to pretrain it.
 PRETRAINING_MASK = "masked_spec_embed"
@@ -26,12 +25,6 @@ def keep_weights_whole() -> None:
     from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
     unset_hf_deepspeed_config()
-
-
-def release_freed_memory() -> None:
-    """glibc keeps what tensors of ever-changing sizes have left: for a large model, gigabytes."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def load_model(model_class: Any, name: str, *, unused: tuple[str, ...] = (), **options: Any) -> Any:

@@ -29,8 +29,8 @@ from apgrpo_hf.hub.cards import write_card
 from apgrpo_hf.hub.publisher import Publisher
 from apgrpo_hf.hub.pushing import push_run
 from apgrpo_hf.models.checkpoint import Checkpoint
+from apgrpo_hf.models.memory import release_freed_memory
 from apgrpo_hf.models.run import CHECKPOINT_STATE, TRAINER_STATE, Run, Stage, last_whole_checkpoint
-from apgrpo_hf.models.weights import release_freed_memory
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.loading import ModelFacts
