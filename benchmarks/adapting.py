@@ -13,7 +13,9 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import soundfile
 from degrading import degraded
@@ -27,6 +29,7 @@ from apgrpo_hf.dataset.manifest import MANIFEST
 from apgrpo_hf.dataset.reading import PreparedDataset, waveform
 from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json, write_json_lines
+from apgrpo_hf.hardware import EXACT_SETTING
 from apgrpo_hf.inference.batches import Transcribe, transcribe_clips
 from apgrpo_hf.metrics import count_word_errors, normalise
 from apgrpo_hf.metrics.intervals import paired_interval
@@ -34,6 +37,7 @@ from apgrpo_hf.metrics.intervals import paired_interval
 PARAKEET, TURBO, SMALL = "nvidia/parakeet-ctc-0.6b", "openai/whisper-large-v3-turbo", "openai/whisper-small"
 SEVERE = ("F01", "M01", "M02", "M04", "M05")
 ALL = sys.maxsize
+EXACTLY = ", exact"
 
 
 class Run(NamedTuple):
@@ -157,17 +161,19 @@ def adapted(run, output, args):
     }
 
 
-def errors(model, clips, kept):
-    if not kept.exists():
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        write_json(kept, [each.text for each in transcribe_clips(Transcribe(str(model), "en"), clips)])
+def errors(model, clips, folder):
+    name, is_exact = str(model).removesuffix(EXACTLY), str(model).endswith(EXACTLY)
+    if not (kept := folder / f"{Path(model).name}.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with patch.dict(os.environ, {EXACT_SETTING: str(int(is_exact))}):
+            write_json(kept, [each.text for each in transcribe_clips(Transcribe(name, "en"), clips)])
     return count_word_errors(list(clips["text"]), json.loads(kept.read_text()), "en")
 
 
 def scores(model, downloads, clips, folder):
     """Capped WERs, and the interval of the change from the best download."""
-    own = errors(model, clips, folder / f"{model.name}.json")
-    rivals = {name: errors(name, clips, folder / f"{name.split('/')[1]}.json") for name in downloads}
+    own = errors(model, clips, folder)
+    rivals = {name: errors(name, clips, folder) for name in downloads}
     best = min(rivals.values(), key=lambda each: each.capped_wer)
     interval = paired_interval(best.capped_errors, own.capped_errors, own.words, list(clips["take"]))
     return {
@@ -189,6 +195,9 @@ def measure(key, known, args):
     downloads = [run.options["model"]] if "model" in run.options else [TURBO, PARAKEET]
     for split in run.splits:
         rivals = [result["start"]] if split == "typical" else downloads
+        # On severe speech the shortcuts may cost turbo a little, and a user could do without them.
+        if (run.speech, split) == ("torgo", "test") and TURBO in rivals:
+            rivals = [*rivals, TURBO + EXACTLY]
         result[split] = scores(output, rivals, parts[split], args.work / "texts" / run.speech / split)
     return result
 

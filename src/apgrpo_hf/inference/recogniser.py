@@ -21,6 +21,7 @@ from apgrpo_hf.inference.biasing import Biasing
 from apgrpo_hf.inference.predicting import Prediction, predictions_of
 from apgrpo_hf.inference.subtitles import FORMATS, Segment, speech_times
 from apgrpo_hf.metrics.abstaining import below_threshold
+from apgrpo_hf.models.memory import release_freed_memory
 from apgrpo_hf.policies.abilities import HearsFrames, SearchesBeams
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.completions import Word
@@ -185,6 +186,7 @@ class Recogniser:
                 list(_as_shown(found.words, piece.start, self._abstain or 0.0)),
             )
             piece.recording.segments.append(segment)
+        release_freed_memory()
 
 
 @dataclass
