@@ -139,6 +139,7 @@ class Recogniser:
             size = int(np.clip(_SECONDS_A_BATCH * SAMPLE_RATE // len(clips[order[0]]), 1, self._most_clips))
             batch, order = order[:size], order[size:]
             found.update(zip(batch, self._predict_batch([clips[index] for index in batch]), strict=True))
+            release_freed_memory()
         return [self._without_shortcut_loop(clip, found[index]) for index, clip in enumerate(clips)]
 
     def _without_shortcut_loop(self, clip: np.ndarray, heard: Prediction) -> Prediction:
@@ -186,7 +187,6 @@ class Recogniser:
                 list(_as_shown(found.words, piece.start, self._abstain or 0.0)),
             )
             piece.recording.segments.append(segment)
-        release_freed_memory()
 
 
 @dataclass
