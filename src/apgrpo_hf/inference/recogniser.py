@@ -139,7 +139,6 @@ class Recogniser:
             size = int(np.clip(_SECONDS_A_BATCH * SAMPLE_RATE // len(clips[order[0]]), 1, self._most_clips))
             batch, order = order[:size], order[size:]
             found.update(zip(batch, self._predict_batch([clips[index] for index in batch]), strict=True))
-            release_freed_memory()
         return [self._without_shortcut_loop(clip, found[index]) for index, clip in enumerate(clips)]
 
     def _without_shortcut_loop(self, clip: np.ndarray, heard: Prediction) -> Prediction:
@@ -156,6 +155,7 @@ class Recogniser:
             if self._reranker:
                 heard = self._reranker(policy, clips)
             elif self._beams > 1 and isinstance(policy, SearchesBeams):
+                release_freed_memory()
                 heard = predictions_of(policy, policy.beam_search(clips, self._beams))
             else:
                 heard = predictions_of(policy, policy.greedy(clips))
