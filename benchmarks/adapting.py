@@ -4,7 +4,8 @@
 
 SJTU is the corpus, or where to download it. TORGO is your copy of that corpus, or a part of it. `adapt` gets
 a folder of training clips alone. What it hands back is scored on validation clips, by which settings are
-chosen, and on test clips. TORGO's prompts are each in one split. Some are also scored on LibriSpeech's test
+chosen, and on test clips. TORGO's prompts are each in one split. The validation clips are few, so trials are
+also scored on the training clips whose transcripts they never had. Some runs are scored on LibriSpeech's test
 clips, for what they lose on typical speech. If stopped, it goes on.
 """
 
@@ -37,7 +38,6 @@ from apgrpo_hf.metrics.intervals import paired_interval
 PARAKEET, TURBO, SMALL = "nvidia/parakeet-ctc-0.6b", "openai/whisper-large-v3-turbo", "openai/whisper-small"
 SEVERE = ("F01", "M01", "M02", "M04", "M05")
 ALL = sys.maxsize
-EXACTLY = ", exact"
 
 
 class Run(NamedTuple):
@@ -54,6 +54,7 @@ def grpo(**weights):
 
 SELF_TRAINING = {"model": PARAKEET, "recipe": "parakeet/self-labelled"}
 WITH_TYPICAL = ("validation", "test", "typical")
+WITHOUT_TEST = ("validation", "train")
 ABLATIONS = {
     "whole reward": grpo(),
     "likelihood alone": grpo(gate_weight=0, span_weight=0),
@@ -78,7 +79,7 @@ RUNS = {
     "degraded/parakeet, 20 transcripts": Run("degraded", 20, {"model": PARAKEET}),
     # They choose the default, and so see no test clip.
     **{
-        f"{speech}/ablation, {name}": Run(speech, 0, options, ("validation",))
+        f"{speech}/ablation, {name}": Run(speech, 0, options | {"num_train_epochs": 3}, WITHOUT_TEST)
         for speech in ("degraded", "torgo")
         for name, options in ABLATIONS.items()
     },
@@ -105,29 +106,43 @@ def torgo_clips(args):
 SPEECH = {"degraded": degraded_clips, "torgo": torgo_clips, "sjtu": sjtu_clips}
 
 
-def held_out(speech, args):
-    """The validation and test clips. The training clips are written beside them."""
+def for_scoring(speech, args):
+    """All clips, with their transcripts. The training clips are also written beside them, for `adapt`."""
     root = args.work / f"{speech}-speech"
     if not (root / "dataset" / MANIFEST).exists():
-        tables = {"training": [], "held-out": []}
+        rows = []
         for index, (split, row, clip) in enumerate(SPEECH[speech](args)):
-            part = "training" if split == "train" else "held-out"
-            (root / part).mkdir(parents=True, exist_ok=True)
-            soundfile.write(root / part / f"{index}.wav", clip, SAMPLE_RATE)
-            tables[part].append({"file_name": f"{index}.wav", "split": split, "text": row["text"]})
-        write_json(root / "transcripts.json", {row["file_name"]: row["text"] for row in tables["training"]})
-        write_json_lines(root / "held-out/metadata.jsonl", tables["held-out"])
-        prepare("folder", root / "held-out", root / "dataset", evidence=False, overwrite=True)
+            for part in ("all", "training") if split == "train" else ("all",):
+                (root / part).mkdir(parents=True, exist_ok=True)
+                soundfile.write(root / part / f"{index}.wav", clip, SAMPLE_RATE)
+            rows.append({"file_name": f"{index}.wav", "split": split, "text": row["text"]})
+        training = {row["file_name"]: row["text"] for row in rows if row["split"] == "train"}
+        write_json(root / "transcripts.json", training)
+        write_json_lines(root / "all/metadata.jsonl", rows)
+        prepare("folder", root / "all", root / "dataset", evidence=False, overwrite=True)
     return PreparedDataset.open(root / "dataset")
+
+
+def typed_texts(run, args):
+    """By file name, for every training clip. None where `adapt` gets no transcript."""
+    texts = read_json(args.work / f"{run.speech}-speech/transcripts.json")
+    typed = set(shuffled(texts, 0)[: run.transcripts])
+    return {name: text if name in typed else None for name, text in texts.items()}
+
+
+def lend_evidence(output):
+    """A trial is not timed, and `adapt` takes over the evidence of any dataset that lies beside its own."""
+    if not output.exists():
+        output.mkdir()
+        for index, dataset in enumerate(output.parent.glob("*/dataset")):
+            (output / f"evidence-{index}").symlink_to(dataset.resolve())
 
 
 def adapted(run, output, args):
     """In a process of its own, whose time and memory are then known. A resumed run counts from there."""
     root, record = args.work / f"{run.speech}-speech", output.with_name(f"{output.name}.json")
     if not record.exists():
-        texts = read_json(root / "transcripts.json")
-        typed = set(shuffled(texts, 0)[: run.transcripts])
-        rows = [{"file_name": name, "text": text if name in typed else None} for name, text in texts.items()]
+        rows = [{"file_name": name, "text": text} for name, text in typed_texts(run, args).items()]
         write_json_lines(root / "training/metadata.jsonl", rows)
         options = run.options | {"folder": str(root / "training"), "output": str(output), "overwrite": True}
         program = (
@@ -135,6 +150,8 @@ def adapted(run, output, args):
             "logging.getLogger('apgrpo_hf').setLevel('INFO'); "
             "print(*apgrpo_hf.adapt(**json.loads(sys.argv[1])).findings, sep='\\n')"
         )
+        if "test" not in run.splits:
+            lend_evidence(output)
         was_begun, began = output.exists(), time.monotonic()
         process = subprocess.Popen(
             [sys.executable, "-c", program, json.dumps(options)],
@@ -161,19 +178,16 @@ def adapted(run, output, args):
     }
 
 
-def errors(model, clips, folder):
-    name, is_exact = str(model).removesuffix(EXACTLY), str(model).endswith(EXACTLY)
-    if not (kept := folder / f"{Path(model).name}.json").exists():
+def errors(model, clips, folder, exact=False):
+    if not (kept := folder / f"{Path(model).name}{', exact' * exact}.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with patch.dict(os.environ, {EXACT_SETTING: str(int(is_exact))}):
-            write_json(kept, [each.text for each in transcribe_clips(Transcribe(name, "en"), clips)])
+        with patch.dict(os.environ, {EXACT_SETTING: str(int(exact))}):
+            write_json(kept, [each.text for each in transcribe_clips(Transcribe(str(model), "en"), clips)])
     return count_word_errors(list(clips["text"]), json.loads(kept.read_text()), "en")
 
 
-def scores(model, downloads, clips, folder):
+def scores(own, rivals, clips):
     """Capped WERs, and the interval of the change from the best download."""
-    own = errors(model, clips, folder)
-    rivals = {name: errors(name, clips, folder) for name in downloads}
     best = min(rivals.values(), key=lambda each: each.capped_wer)
     interval = paired_interval(best.capped_errors, own.capped_errors, own.words, list(clips["take"]))
     return {
@@ -187,18 +201,23 @@ def scores(model, downloads, clips, folder):
 
 def measure(key, known, args):
     run, output = RUNS[key], args.work / "runs" / key
-    parts = dict(held_out(run.speech, args).splits)
+    parts = dict(for_scoring(run.speech, args).splits)
+    typed = {Path(name).stem for name, text in typed_texts(run, args).items() if text}
+    parts["train"] = parts["train"].filter(lambda name: name not in typed, input_columns="id")
     parts["typical"] = prepared("librispeech", args.librispeech, args.work / "librispeech").split("test")
     output.parent.mkdir(parents=True, exist_ok=True)
     # All of a row's figures are of one run.
     result = known if known and output.exists() else adapted(run, output, args)
     downloads = [run.options["model"]] if "model" in run.options else [TURBO, PARAKEET]
     for split in run.splits:
-        rivals = [result["start"]] if split == "typical" else downloads
+        clips = parts[split]
+        folder = args.work / "texts" / run.speech / f"{split}, {len(clips)} clips"
+        names = [result["start"]] if split == "typical" else downloads
+        rivals = {name: errors(name, clips, folder) for name in names}
         # On severe speech the shortcuts may cost turbo a little, and a user could do without them.
         if (run.speech, split) == ("torgo", "test") and TURBO in rivals:
-            rivals = [*rivals, TURBO + EXACTLY]
-        result[split] = scores(output, rivals, parts[split], args.work / "texts" / run.speech / split)
+            rivals[f"{TURBO}, exact"] = errors(TURBO, clips, folder, exact=True)
+        result[split] = scores(errors(output, clips, folder), rivals, clips)
     return result
 
 

@@ -149,13 +149,13 @@ class Recogniser:
             return self._predict_batch([clip])[0]
 
     def _predict_batch(self, clips: Sequence[np.ndarray]) -> list[Prediction]:
+        release_freed_memory()
         policy = self._policy
         # Beams run on another encoding than all else.
         with policy.hearing_once() if self._beams == 1 else nullcontext():
             if self._reranker:
                 heard = self._reranker(policy, clips)
             elif self._beams > 1 and isinstance(policy, SearchesBeams):
-                release_freed_memory()
                 heard = predictions_of(policy, policy.beam_search(clips, self._beams))
             else:
                 heard = predictions_of(policy, policy.greedy(clips))

@@ -8,7 +8,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what tensors of ever-changing sizes have left: for a large model, gigabytes."""
+    """Between batches. glibc keeps what tensors of changing sizes have left: for a large model, gigabytes."""
     if _IS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -16,6 +16,7 @@ from apgrpo_hf.hardware.defaults import BATCH_SIZE
 from apgrpo_hf.inference.predicting import Prediction, predictions_of
 from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.metrics.anchors import is_foreign
+from apgrpo_hf.models.memory import release_freed_memory
 from apgrpo_hf.policies.abilities import HearsFrames
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.loading import PolicySource, load_for_inference
@@ -92,6 +93,7 @@ def _hear(policy: Policy, samples: Sequence[Sample], label: str) -> tuple[list[P
     with tqdm(desc=f"Trying {label}", total=len(samples), unit="clip") as progress:
         for first in range(0, len(samples), BATCH_SIZE):
             clips = [sample.clip for sample in samples[first : first + BATCH_SIZE]]
+            release_freed_memory()
             began = time.monotonic()
             heard += predictions_of(policy, policy.greedy(clips))
             paces.append((time.monotonic() - began) * SAMPLE_RATE / sum(map(len, clips)))

@@ -12,7 +12,6 @@ from torch import Tensor
 from transformers import AutoProcessor
 
 from apgrpo_hf.models.checkpoint import Checkpoint
-from apgrpo_hf.models.memory import release_freed_memory
 from apgrpo_hf.policies.completions import Completions, Scores, Word
 from apgrpo_hf.policies.distortion import Distortion
 from apgrpo_hf.policies.shortcuts import POOLED_PADDING, shortcuts
@@ -138,9 +137,6 @@ class Policy(Trainable, ABC):
         """A family may spare itself work by what a dataset holds for these clips."""
 
     def greedy(self, clips: Sequence[np.ndarray]) -> Completions:
-        # Every long pass over clips comes through here, and each batch would leave its own holes.
-        if self.device.type == "cpu":
-            release_freed_memory()
         return self.sample(clips, 1, 0.0, [0] * len(clips))
 
     @contextmanager

@@ -15,6 +15,7 @@ from apgrpo_hf.dataset.reading import require_columns, transcribed_rows, with_ar
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.metrics import count_word_errors
 from apgrpo_hf.metrics.ras import count_ras
+from apgrpo_hf.models.memory import release_freed_memory
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.text.placeholder import without_placeholders
 from apgrpo_hf.training.batches import Batch, collate, with_noise
@@ -65,6 +66,7 @@ def own_batches(policy: Policy, dataset: Dataset, args: Any) -> Iterator[Batches
 
     def batches() -> Batches:
         for first in range(0, len(share), args.per_device_eval_batch_size):
+            release_freed_memory()
             rows = share[first : first + args.per_device_eval_batch_size]
             batch = collate([dataset[row] for row in rows])
             policy.note_rows(batch.rows, batch.clips)
