@@ -46,6 +46,8 @@ class Run(NamedTuple):
     options: dict
     """Of `adapt`."""
     splits: tuple = ("validation", "test")
+    varies: str | None = None
+    """The key of a run that it is also set against, if that one is in WORK."""
 
 
 def grpo(**weights):
@@ -63,6 +65,7 @@ ABLATIONS = {
     "mu": grpo() | {"mu": 1, "mu_learning_rate": 0.1},
     "anchors that turbo agrees on": grpo(transcript_weight=0) | {"anchor_model": [PARAKEET, TURBO]},
     "turbo's text in the group": grpo() | {"anchor_model": [TURBO, PARAKEET]},
+    "groups of 32": grpo(gate_weight=0, span_weight=0) | {"num_generations": 32},
     "self-training": SELF_TRAINING,
 }
 RUNS = {
@@ -79,7 +82,9 @@ RUNS = {
     "degraded/parakeet, 20 transcripts": Run("degraded", 20, {"model": PARAKEET}),
     # They choose the default, and so see no test clip.
     **{
-        f"{speech}/ablation, {name}": Run(speech, 0, options | {"num_train_epochs": 3}, WITHOUT_TEST)
+        f"{speech}/ablation, {name}": Run(
+            speech, 0, {"num_train_epochs": 3} | options, WITHOUT_TEST, f"{speech}/ablation, whole reward"
+        )
         for speech in ("degraded", "torgo")
         for name, options in ABLATIONS.items()
     },
@@ -186,16 +191,20 @@ def errors(model, clips, folder, exact=False):
     return count_word_errors(list(clips["text"]), json.loads(kept.read_text()), "en")
 
 
+def change(before, after, clips):
+    ends = paired_interval(before.capped_errors, after.capped_errors, after.words, list(clips["take"]))
+    return [round(end, 4) for end in ends]
+
+
 def scores(own, rivals, clips):
     """Capped WERs, and the interval of the change from the best download."""
     best = min(rivals.values(), key=lambda each: each.capped_wer)
-    interval = paired_interval(best.capped_errors, own.capped_errors, own.words, list(clips["take"]))
     return {
         "clips": len(clips),
         "words": int(own.words.sum()),
         "capped_wer": round(own.capped_wer, 4),
         "downloads": {name: round(each.capped_wer, 4) for name, each in rivals.items()},
-        "interval": [round(end, 4) for end in interval],
+        "interval": change(best, own, clips),
     }
 
 
@@ -217,7 +226,9 @@ def measure(key, known, args):
         # On severe speech the shortcuts may cost turbo a little, and a user could do without them.
         if (run.speech, split) == ("torgo", "test") and TURBO in rivals:
             rivals[f"{TURBO}, exact"] = errors(TURBO, clips, folder, exact=True)
-        result[split] = scores(errors(output, clips, folder), rivals, clips)
+        result[split] = scores(own := errors(output, clips, folder), rivals, clips)
+        if run.varies not in (None, key) and (other := args.work / "runs" / run.varies).exists():
+            result[split]["against"] = {run.varies: change(errors(other, clips, folder), own, clips)}
     return result
 
 
@@ -231,6 +242,7 @@ def main():
             own = results[key][split]
             print(
                 f"{key}, {split}: {own['capped_wer']} {own['interval']}, against {own['downloads']}",
+                own.get("against", ""),
                 flush=True,
             )
 

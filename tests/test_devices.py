@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from accelerate import PartialState
 from peft import LoraConfig
 
 from apgrpo_hf import SpeechGRPOConfig, SpeechSFTConfig, SpeechSFTTrainer, load_policy
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.training.judge import JudgeConfig
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -54,6 +56,22 @@ def test_a_device_can_be_chosen_and_a_run_says_which_it_has(
     caplog.set_level("INFO", "apgrpo_hf")
     SpeechSFTTrainer(whisper, SpeechSFTConfig(str(tmp_path / "run"), max_steps=1), prepared).train()
     assert "Training on the CPU." in caplog.text
+
+
+@pytest.mark.parametrize("config", [SpeechSFTConfig, JudgeConfig])
+def test_a_lone_process_trains_on_the_gpu_that_was_chosen(config, monkeypatch, tmp_path):
+    made_current = []
+    monkeypatch.setattr("torch.accelerator.current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.set_device", made_current.append)
+    monkeypatch.setattr(PartialState, "_shared_state", {})
+    monkeypatch.setenv("APGRPO_DEVICE", "cuda:1")
+    args = config(str(tmp_path))
+    assert args.device == PartialState().device == made_current[-1] == torch.device("cuda:1")
+    assert args.n_gpu == 1
+    monkeypatch.setenv("APGRPO_DEVICE", "cuda:2")
+    with pytest.raises(InputError, match="the last GPU is cuda:1"):
+        config(str(tmp_path))
 
 
 def test_a_whole_reference_is_the_model_after_only_its_weights_were_cast(hearing_model):

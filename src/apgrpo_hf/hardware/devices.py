@@ -21,6 +21,8 @@ def best_device() -> torch.device:
         raise InputError(f"torch sees no {device.type} device here.")
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+    if device.type == "cuda" and device.index >= (count := torch.cuda.device_count()):
+        raise InputError(f"There is no {device} here: the last GPU is cuda:{count - 1}.")
     return device
 
 

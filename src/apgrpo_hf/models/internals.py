@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 
 def empty_model(model_class: Any, config: Any, **options: Any) -> Any:
     """Only the Auto classes have a public `from_config`."""
@@ -24,10 +26,11 @@ def embedding_scale(peft_layer: Any) -> Any:
     return peft_layer._get_embed_scale()
 
 
-def use_one_gpu(args: Any) -> None:
-    """Without `accelerate launch`, Trainer would use DataParallel, which cannot scatter our batches."""
-    if args.n_gpu > 1:
-        args._n_gpu = 1
+def use_one_gpu(args: Any, device: torch.device) -> None:
+    """Trainer would take the first, and use the others by DataParallel, which cannot scatter our batches."""
+    args._n_gpu = 1
+    args._setup_devices = args.distributed_state.device = device
+    torch.cuda.set_device(device)
 
 
 def reset_accelerator() -> None:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, ClassVar
 
 import torch
+from accelerate import DistributedType
 from transformers import TrainingArguments
 
 from apgrpo_hf.audio.perturbation import parse_snr
@@ -64,6 +65,13 @@ def refuse_unhonoured_keys(args: TrainingArguments, keys: Iterable[str] | None =
             value = getattr(args, key)
             if (keys is None or key in keys) and _stated(value) != _stated(defaults[key]):
                 raise InputError(f"Leave out {key}: {reason}.")
+
+
+def keep_to_chosen_gpu(args: TrainingArguments) -> None:
+    """Several processes each get theirs from the launcher."""
+    is_alone = args.distributed_state.distributed_type == DistributedType.NO
+    if is_alone and not args.use_cpu and (device := best_device()).type == "cuda":
+        use_one_gpu(args, device)
 
 
 def _refuse_a_launch_for_gpus() -> None:
@@ -165,7 +173,7 @@ class SpeechTrainingConfig(TrainingArguments):
             start_deepspeed_on_cpus(timedelta(seconds=self.ddp_timeout))
             self.accelerator_config = {"use_configured_state": True}
         super().__post_init__()
-        use_one_gpu(self)
+        keep_to_chosen_gpu(self)
 
     @property
     def clips_a_step(self) -> int:

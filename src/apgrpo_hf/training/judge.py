@@ -8,9 +8,9 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from apgrpo_hf.errors import InputError
+from apgrpo_hf.hardware.devices import best_device
 from apgrpo_hf.metrics.meaning import Judge, Pair, plain_verdict
-from apgrpo_hf.models.internals import use_one_gpu
-from apgrpo_hf.training.config import refuse_unhonoured_keys
+from apgrpo_hf.training.config import keep_to_chosen_gpu, refuse_unhonoured_keys
 
 
 @dataclass
@@ -24,12 +24,12 @@ class JudgeConfig(TrainingArguments):
         if self.push_to_hub:
             raise InputError("A judge has read people's words, so it is never pushed for you.")
         refuse_unhonoured_keys(self, ["label_smoothing_factor", "neftune_noise_alpha"])
-        self.use_cpu: bool = self.use_cpu or not torch.accelerator.is_available()
+        self.use_cpu: bool = self.use_cpu or best_device().type == "cpu"
         self.remove_unused_columns = False
         super().__post_init__()
         if self.world_size > 1:
             raise InputError("A judge trains on one process.")
-        use_one_gpu(self)
+        keep_to_chosen_gpu(self)
 
 
 class JudgeTrainer(Trainer):
