@@ -41,7 +41,7 @@ def encode(path, samples, rate):
     options = {"movflags": "faststart"} if kind in ("ipod", "mp4", "mov", "3gp") else {}
     with av.open(str(path), "w", format=kind, options=options) as container:
         track = container.add_stream(codec, rate=own_rate, layout=layout)
-        track.bit_rate = 96_000
+        track.cctx.bit_rate = 96_000
         container.mux([*track.encode(frame), *track.encode(None)])
 
 
@@ -159,3 +159,12 @@ def test_cuts_fall_in_pauses():
     for pause in (13, 28):
         samples[pause * 16_000 : pause * 16_000 + 8000] = 0
     assert [int(start) for start, _ in cut_at_pauses([samples])] == [0, 13, 28]
+
+
+def test_a_tag_that_is_not_utf8_does_not_matter(tmp_path):
+    with soundfile.SoundFile(path := tmp_path / "a.wav", "w", 16_000, 1) as file:
+        file.title = "Renee"
+        file.write(np.sin(np.arange(16_000)) / 2)
+    assert b"Renee" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Renee", "Renée".encode("latin-1")))
+    assert len(read(path)) == 16_000

@@ -263,6 +263,22 @@ def test_whisperx_must_be_installed_first(apgrpo, tmp_path, folder, models, monk
     assert "apgrpo install-whisperx" in apgrpo(*command, status=2).err
 
 
+def test_whisperx_is_installed_by_a_python_that_it_supports(apgrpo, tmp_path, monkeypatch):
+    monkeypatch.setenv("APGRPO_WHISPERX", str(tmp_path / "whisperx"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "none is on the path" in apgrpo("install-whisperx", status=2).err
+    assert "is not one" in apgrpo("install-whisperx", "--python", sys.executable, status=2).err
+    programs = {
+        "python3.13": "exit 127",
+        "python3.12": '[ "$1" = -I ] && echo 3.12 || { echo "$@" > "$0.asked"; exit 1; }',
+    }
+    for name, line in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o700)
+    assert "Could not make the environment" in apgrpo("install-whisperx", status=2).err
+    assert (tmp_path / "python3.12.asked").read_text() == f"-m venv {tmp_path / 'whisperx'}\n"
+
+
 @pytest.mark.skipif(not whisperx.environment().exists(), reason="needs `apgrpo install-whisperx`")
 def test_real_whisperx_times_words_or_leaves_them_without(ctc):
     with closing(whisperx.WhisperXAligner(ctc, "en")) as align:

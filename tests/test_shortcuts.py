@@ -11,6 +11,7 @@ from tiny import sound
 
 from apgrpo_hf import Recogniser, load_policy, prepare
 from apgrpo_hf.audio.decoding import BadAudio
+from apgrpo_hf.hardware.devices import has_fast_bfloat16_cpu
 from apgrpo_hf.inference.predicting import predictions_of
 from apgrpo_hf.policies import shortcuts
 from apgrpo_hf.policies.loading import PolicySource, load_for_inference
@@ -22,6 +23,9 @@ def all_are_large(monkeypatch):
     monkeypatch.setattr(shortcuts, "_LEAST_WIDTH", 1)
     monkeypatch.setattr(shortcuts, "has_fast_bfloat16_cpu", lambda: True)
     monkeypatch.setenv("APGRPO_EXACT", "0")
+    # Any CPU can multiply in bfloat16, if slowly, but oneDNN packs it only for those that are fast at it.
+    if not has_fast_bfloat16_cpu():
+        monkeypatch.setattr(shortcuts, "can_pack", lambda: False)
 
 
 def test_approximate_evidence_is_marked_and_never_taken_for_exact(
@@ -89,6 +93,7 @@ def test_rounding_keeps_an_adapter_that_is_finer_than_bfloat16(
 @pytest.mark.skipif(not can_pack(), reason="packing needs an x86 processor")
 @pytest.mark.parametrize("family", ["whisper", "listener", "ctc"])
 def test_packed_weights_change_only_the_order_of_sums(all_are_large, request, tmp_path, monkeypatch, family):
+    monkeypatch.setattr(shortcuts, "can_pack", can_pack)
     monkeypatch.setenv("APGRPO_EXACT", "1")
     run = with_adapter(request.getfixturevalue(family), tmp_path / "run", 0.02)
     clips = [tiny_ctc.utterance(seed)[0] for seed in range(3)]

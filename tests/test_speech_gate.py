@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import soundfile
 import tiny
+import torch
 from scipy.signal import butter, sosfilt
 from stored import read_lines, rows_of
 
 from apgrpo_hf import Recogniser
+from apgrpo_hf.audio.silero import voice_probabilities
 from apgrpo_hf.audio.speech import holds_speech
 
 
@@ -34,6 +36,20 @@ def test_noise_is_not_speech_and_a_faint_voice_in_it_is(kind, decibels):
     )
     samples[40_000:48_000] += vowel / vowel.std() * 10 ** ((decibels + 10) / 20)
     assert holds_speech(samples)
+
+
+@pytest.mark.parametrize("length", [1, 512, 24_001])
+def test_the_detector_gives_what_sileros_own_onnx_model_does(length, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    from silero_vad import load_silero_vad
+
+    time = np.arange(length) / 16_000
+    vowel = sum(np.sin(2 * np.pi * step * (120 + 30 * time) * time) / step for step in range(1, 20))
+    samples = (0.1 * vowel * np.sin(9 * time) ** 2 + noise("hiss", -50)[:length]).astype(np.float32)
+    whole_windows = torch.from_numpy(np.pad(samples, (0, -length % 512)))
+    expected = load_silero_vad(onnx=True).audio_forward(whole_windows, 16_000)[0].numpy()
+    np.testing.assert_allclose(voice_probabilities(samples), expected, rtol=1e-3, atol=1e-5)
 
 
 def test_a_long_pause_gets_no_words_and_is_no_clip(apgrpo, whisper, listener, tmp_path):

@@ -68,7 +68,7 @@ def rough_seconds(path: Path) -> float:
 
 def _open(path: Path, **options: str) -> Any:
     options["format_whitelist"] = _FORMATS
-    return av.open(f"file:{path.absolute()}", container_options=options, metadata_errors="ignore")
+    return av.open(f"file:{path.absolute()}", container_options=options)
 
 
 def _mono_blocks(container: Any, path: Path) -> Iterator[np.ndarray]:

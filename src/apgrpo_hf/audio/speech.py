@@ -1,17 +1,13 @@
 """Tells whether a clip holds speech. Given none, a recogniser invents some."""
 
-import warnings
-from functools import cache
-from typing import Any
-
 import numpy as np
-import torch
 from scipy.ndimage import median_filter, uniform_filter1d
 
 from apgrpo_hf.audio import SAMPLE_RATE
+from apgrpo_hf.audio.silero import voice_probabilities
 from apgrpo_hf.audio.spectra import power_spectra
 
-_DETECTOR_WINDOW, _SURE = 512, 0.6
+_SURE = 0.6
 # The detector was trained on ordinary levels, so a fainter clip is raised to this peak.
 _FAINTEST_PEAK = 0.03
 _WINDOW, _HOP, _SMOOTHED_FRAMES, _NEIGHBOURS = 512, 256, 6, 17
@@ -26,29 +22,7 @@ def holds_speech(samples: np.ndarray) -> bool:
     if not (peak := float(np.abs(centred).max())):
         return False
     centred *= float(np.clip(peak, _FAINTEST_PEAK, 1)) / peak
-    return _detector_hears_speech(centred) or _has_passing_pitch(centred)
-
-
-@cache
-def _detector() -> Any:
-    # Importing it sets torch to one thread.
-    threads = torch.get_num_threads()
-    from silero_vad import load_silero_vad
-
-    torch.set_num_threads(threads)
-    with warnings.catch_warnings(action="ignore"):
-        # Not its ONNX form: ONNX Runtime reports usage to its makers.
-        return load_silero_vad()
-
-
-@torch.no_grad()
-def _detector_hears_speech(samples: np.ndarray) -> bool:
-    detector, windows = _detector(), np.pad(samples, (0, -len(samples) % _DETECTOR_WINDOW))
-    detector.reset_states()
-    return any(
-        detector(window, SAMPLE_RATE).item() >= _SURE
-        for window in torch.from_numpy(windows).view(-1, _DETECTOR_WINDOW)
-    )
+    return bool(voice_probabilities(centred).max() >= _SURE) or _has_passing_pitch(centred)
 
 
 def _has_passing_pitch(samples: np.ndarray) -> bool:

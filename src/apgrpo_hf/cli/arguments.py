@@ -321,5 +321,6 @@ def build_parser() -> ArgumentParser:
     recipes = add(commands.recipes, "copy the recipes and launch configs into a folder")
     recipes.add_argument("output", metavar="OUTPUT", type=Path)
 
-    add(commands.install_whisperx, "make the environment that --aligner whisperx runs in")
+    whisperx = add(commands.install_whisperx, "make the environment that --aligner whisperx runs in")
+    whisperx.add_argument("--python", help="a Python from 3.10 to 3.13 (default: the newest on the path)")
     return parser

@@ -215,4 +215,4 @@ def tokenize(args: Namespace) -> None:
 def install_whisperx(args: Namespace) -> None:
     from apgrpo_hf.evidence.whisperx import install
 
-    print(f"WhisperX is ready in {install()}.")
+    print(f"WhisperX is ready in {install(args.python)}.")

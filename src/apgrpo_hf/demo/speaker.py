@@ -38,7 +38,7 @@ class Speaker:
         # Piper runs on ONNX Runtime, which would report usage to its makers.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         with needs_extra("demo"):
-            from piper import PiperVoice, SynthesisConfig
+            from piper_tts import PiperVoice, SynthesisConfig
 
         self._voice = PiperVoice.load(
             hf_hub_download(_VOICES, _VOICE), hf_hub_download(_VOICES, f"{_VOICE}.json")

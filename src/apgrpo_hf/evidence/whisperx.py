@@ -1,10 +1,10 @@
-"""Aligns with WhisperX, which pins other versions of torch and the Hub client and so runs apart."""
+"""Aligns with WhisperX, which pins older versions of Python, torch and the Hub client and so runs apart."""
 
 import json
 import logging
 import os
+import shutil
 import subprocess
-import sys
 from base64 import b64encode
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +18,7 @@ from apgrpo_hf.files.outputs import Contents, OutputFolder
 from apgrpo_hf.spelling.words import voiceable_words
 
 VERSION = "3.8.6"
+_PYTHONS = ("3.13", "3.12", "3.11", "3.10")
 _INSTALLED = f"whisperx-{VERSION}-installed"
 _WORKER = Path(__file__).with_name("whisperx_worker.py")
 logger = logging.getLogger(__name__)
@@ -31,13 +32,26 @@ def _python() -> Path:
     return environment() / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
-def install() -> Path:
+def _suitable_python(given: str | None) -> str:
+    """Each is asked, since a version manager puts names on the path that do not run."""
+    asking = ["-I", "-c", "import sys; print(*sys.version_info[:2], sep='.')"]
+    for program in filter(None, map(shutil.which, [given] if given else [f"python{v}" for v in _PYTHONS])):
+        if subprocess.run([program, *asking], capture_output=True, text=True).stdout.strip() in _PYTHONS:
+            return program
+    raise InputError(
+        f"WhisperX {VERSION} needs Python {_PYTHONS[-1]} to {_PYTHONS[0]}, and "
+        f"{f'{given} is not one' if given else 'none is on the path'}. Name one with --python."
+    )
+
+
+def install(python: str | None = None) -> Path:
     folder = environment()
     if not (folder / "pyvenv.cfg").exists():
         OutputFolder(folder, Contents("environment")).require_unused("set APGRPO_WHISPERX to one")
+    python = _suitable_python(python)
     logger.info("Installing WhisperX %s into %s. It takes about 7 GB.", VERSION, folder)
     steps: dict[str, list[str | Path]] = {
-        "make the environment": [sys.executable, "-m", "venv", folder],
+        "make the environment": [python, "-m", "venv", folder],
         "install WhisperX": [_python(), "-I", "-m", "pip", "install", "--no-compile", f"whisperx=={VERSION}"],
     }
     for purpose, command in steps.items():
