@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -11,6 +12,14 @@ os.environ["HF_MODULES_CACHE"] = os.environ["HF_METRICS_CACHE"] = f"{_datasets_c
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def libraries_are_not_swept():
+    """Every training run asks for full collections, which would take a sixth of the tests' time."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

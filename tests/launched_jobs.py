@@ -4,6 +4,7 @@ first:  `one_step`, an SFT run, a whole GRPO run after it, and the same run agai
 second: that run launched again, and PPO with LoRA and without, each also resumed from half-way.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -82,4 +83,6 @@ def ppo(model, dataset, root):
 
 
 if __name__ == "__main__":
+    gc.freeze()
     main(*sys.argv[1:])
+    gc.unfreeze()

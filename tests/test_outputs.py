@@ -126,7 +126,8 @@ def test_nothing_is_left_outside_the_output_which_only_its_owner_reads(listener,
     )
     options = ["--model", listener, "--anchor-model", listener, "--ctc-model", listener, "--max-steps", "1"]
     command = [Path(sys.executable).with_name("apgrpo"), "adapt", tones.parent / "in", tmp_path / "out"]
-    subprocess.run([*command, *options], env=os.environ | places, cwd=elsewhere, check=True)
+    done = subprocess.run([*command, *options], env=os.environ | places, cwd=elsewhere, capture_output=True)
+    assert done.returncode == 0 and b"leaked" not in done.stderr, done.stderr.decode()
     left = [path for path in elsewhere.rglob("*") if path.is_file() and path.stat().st_size]
     assert not [path for path in left if b"fLaC" in path.read_bytes() or b"water" in path.read_bytes()]
     assert (tmp_path / "out").stat().st_mode & 0o077 == 0

@@ -1,6 +1,5 @@
 """How commands speak: results on standard output, everything else on standard error."""
 
-import atexit
 import gc
 import io
 import logging
@@ -23,7 +22,6 @@ def run_command(command: Callable[[], None]) -> int:
         os.environ.setdefault(name, value)
     # Our libraries make millions of objects as they are imported, and would have them swept again and again.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     # Piped or on Windows, the default encoding may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -103,7 +103,8 @@ class Adaptation:
         can_teach_itself = is_ctc or source.checkpoint.base.config["model_type"] == "whisper"
         if can_teach_itself and makers == {start.model}:
             folder = "parakeet" if is_ctc else "whisper-turbo"
-            main = recipe or f"{folder}/{'self-taught' if is_ctc and not learnt else 'self-labelled'}"
+            # For a model that is its own teacher, no form of AP-GRPO has beaten self-training.
+            main = recipe or f"{folder}/self-labelled"
             by = "wer" if choosing >= _ENOUGH_TO_CHOOSE else "last"
             sft = StagePlan(
                 f"{folder}/few-transcripts", learnt, by, overrides, _MOST_STEPS_ON_FEW_TRANSCRIPTS
