@@ -88,7 +88,9 @@ def measure(speech, model, unsaid, args):
         result["no list"] = figures(references, plain, listed)
         for name, phrases in (("said", sorted(listed)), ("never said", unsaid)):
             for label, biasing in variants(Biasing(policy, phrases), clips, args.validation):
-                result[name + label] = figures(references, list(map(biasing, clips, plain)), listed)
+                result[name + label] = figures(
+                    references, list(map(biasing, clips, plain, strict=True)), listed
+                )
     return result
 
 

@@ -50,7 +50,7 @@ def test_it_starts_from_the_better_download_and_reports_both(
         listener,
         whisper,
     )
-    assert ("self-training" in [each["method"] for each in read_json(result.model / "run.json")["stages"]])
+    assert "self-training" in [each["method"] for each in read_json(result.model / "run.json")["stages"]]
     assert "Other download" in (result.model / "report.html").read_text()
     assert re.search(r"about \d+ min", caplog.text)
 

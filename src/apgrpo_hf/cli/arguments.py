@@ -131,6 +131,7 @@ def build_parser() -> ArgumentParser:
         prog="apgrpo",
         description="Adapt a speech recogniser to disordered speech, even without transcripts.",
         epilog="To train from a recipe: accelerate launch -m apgrpo_hf.train --config RECIPE",
+        suggest_on_error=True,
     )
     parser.add_argument("--version", action="version", version=version("apgrpo-hf"))
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -85,7 +85,7 @@ class EvidenceSource:
             return Subwords(self.units, self.blank, self.language, self.subwords)
         return Alphabet(self.units, self.blank, self.delimiter, self.phonemes, self.language)
 
-    def public(self) -> "EvidenceSource":
+    def public(self) -> EvidenceSource:
         """The same source, with no local path in it."""
 
         def public(name: str | None) -> str:
@@ -123,7 +123,7 @@ class Manifest:
         write_json(folder / MANIFEST, asdict(replace(self, format_version=FORMAT_VERSION)))
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: Path) -> Manifest:
         path = folder / MANIFEST
         if not path.is_file():
             raise InputError(f"{folder} is not a finished dataset (no {MANIFEST}). Run `apgrpo prepare`.")

@@ -23,7 +23,7 @@ class PreparedDataset:
     splits: DatasetDict
 
     @classmethod
-    def open(cls, folder: str | Path) -> "PreparedDataset":
+    def open(cls, folder: str | Path) -> PreparedDataset:
         folder = Path(folder)
         manifest = Manifest.read(folder)
         splits = DatasetDict()

@@ -33,7 +33,7 @@ def read_metrics(folder: Path) -> dict[str, Any]:
         metrics = json.loads(read_text(folder / METRICS))
         if all(key in metrics for key in (*_DATA, "population", "base_model")):
             return _OPTIONS | metrics
-    except (json.JSONDecodeError, TypeError):
+    except json.JSONDecodeError, TypeError:
         pass
     raise InputError(f"{folder / METRICS} was not written by `apgrpo evaluate`.")
 

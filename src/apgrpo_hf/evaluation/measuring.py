@@ -204,7 +204,7 @@ class _Part:
     language: str
 
     @classmethod
-    def of(cls, dataset: PreparedDataset, split: str, carried: Sequence[str] = _CARRIED) -> "_Part":
+    def of(cls, dataset: PreparedDataset, split: str, carried: Sequence[str] = _CARRIED) -> _Part:
         clips = dataset.split(split, ("id", "take", "audio", "text", "fingerprints"))
         known = clips.select_columns([name for name in carried if name in clips.column_names]).to_list()
         rows = [
@@ -214,7 +214,7 @@ class _Part:
         return cls(clips, rows, dataset.manifest.language)
 
     @classmethod
-    def of_typical(cls, folder: Path, split: str, language: str) -> "_Part":
+    def of_typical(cls, folder: Path, split: str, language: str) -> _Part:
         dataset = PreparedDataset.open(folder)
         part = cls.of(dataset, split, ("id", "take", "duration"))
         if part.language != language or not transcribed_rows(part.clips):

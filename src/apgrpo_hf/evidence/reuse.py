@@ -23,7 +23,7 @@ def recover_evidence(
         try:
             if (other := Manifest.read(folder).evidence) is not None:
                 _recover(folder, other, source, keys, journal)
-        except (InputError, OSError, pa.ArrowException):
+        except InputError, OSError, pa.ArrowException:
             continue  # What cannot be read is made anew.
 
 

@@ -58,7 +58,7 @@ class OutputFolder:
                 raise self._in_the_way(path)
 
     @contextmanager
-    def claimed(self, *, may_be_used: bool, remedy: str = "pass --overwrite") -> Iterator["OutputFolder"]:
+    def claimed(self, *, may_be_used: bool, remedy: str = "pass --overwrite") -> Iterator[OutputFolder]:
         """Be the folder's only writer. A command may claim a folder again while it holds it."""
         self._require_folder()
         is_new = not self.path.exists()

@@ -79,7 +79,7 @@ def _licence(base: str) -> str | None:
     """As the base model's own card states it."""
     try:
         stated = metadata_load(cached_file(base, CARD)) or {}
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return stated.get("license_name") or stated.get("license")
 

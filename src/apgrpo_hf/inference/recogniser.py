@@ -159,7 +159,7 @@ class Recogniser:
                 heard = predictions_of(policy, policy.beam_search(clips, self._beams))
             else:
                 heard = predictions_of(policy, policy.greedy(clips))
-            return list(map(self._biasing, clips, heard)) if self._biasing else heard
+            return list(map(self._biasing, clips, heard, strict=True)) if self._biasing else heard
 
     @cached_property
     def _most_clips(self) -> int:
@@ -175,7 +175,7 @@ class Recogniser:
     def _policy(self) -> Policy:
         return load_for_inference(self._source, self._device)
 
-    def _transcribe(self, pieces: list["_Piece"]) -> None:
+    def _transcribe(self, pieces: list[_Piece]) -> None:
         for piece, found in zip(pieces, self.predict([piece.samples for piece in pieces]), strict=True):
             text = found.text if self._abstain is None else below_threshold(found.scored_words, self._abstain)
             segment = Segment(

@@ -6,7 +6,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import batched, pairwise
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ def _cues(segments: list[Segment]) -> Iterator[Cue]:
 
 def _in_two_lines(text: str) -> list[str]:
     lines = textwrap.wrap(text, _LINE, break_long_words=False, break_on_hyphens=False)
-    return ["\n".join(lines[first : first + 2]) for first in range(0, len(lines), 2)]
+    return ["\n".join(pair) for pair in batched(lines, 2, strict=False)]
 
 
 def _timed_cues(segment: Segment) -> Iterator[Cue]:

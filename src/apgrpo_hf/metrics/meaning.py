@@ -1,6 +1,7 @@
 """Whether a transcript keeps the meaning of its reference, as a language inference model judges it."""
 
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,7 @@ class Judge:
         pairs = [self.pair(*each, charge_gaps=charge_gaps) for each in texts]
         verdicts = {pair: plain_verdict(*pair) for pair in pairs}
         waiting = sorted((pair for pair in verdicts if verdicts[pair] is None), key=lambda pair: len(pair[0]))
-        for first in range(0, len(waiting), _PAIRS_AT_ONCE):
-            batch = waiting[first : first + _PAIRS_AT_ONCE]
+        for batch in batched(waiting, _PAIRS_AT_ONCE, strict=False):
             logits = self.model(**self.inputs(batch).to(self.model.device)).logits
             verdicts.update(zip(batch, self.log_probabilities(logits).exp().tolist(), strict=True))
         return np.array([verdicts[pair] for pair in pairs], float)

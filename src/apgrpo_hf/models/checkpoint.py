@@ -85,7 +85,7 @@ class Checkpoint:
         return self.config_path.name == ADAPTER_CONFIG
 
     @cached_property
-    def base(self) -> "Checkpoint":
+    def base(self) -> Checkpoint:
         """The model under an adapter; any other model is its own base."""
         if not self.is_adapter:
             return self

@@ -83,7 +83,7 @@ class Run:
     """The fingerprint of an adapter's base model, if that is a folder."""
 
     @classmethod
-    def read(cls, checkpoint: Checkpoint) -> "Run | None":
+    def read(cls, checkpoint: Checkpoint) -> Run | None:
         """None for a model that we did not train, or have not finished training."""
         if (path := checkpoint.find(SUMMARY)) is None:
             return None
@@ -122,7 +122,7 @@ class Lineage:
     language: str = "en"
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Lineage":
+    def of(cls, checkpoint: Checkpoint) -> Lineage:
         base, run = checkpoint.base, Run.read(checkpoint)
         base_run = Run.read(base) if checkpoint.is_adapter else run
         origin = (run and run.base_model) or base.name

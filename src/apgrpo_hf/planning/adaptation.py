@@ -91,7 +91,7 @@ class Adaptation:
         overrides: dict[str, Any],
         may_fit_held_out: bool,
         seed: int,
-    ) -> "Adaptation":
+    ) -> Adaptation:
         """`evidence_models` are the anchor models and the CTC model. `recipe` replaces the main stage's."""
         training = [record for record in records if record.split == "train"]
         learnt, choosing, tested = (

@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from datasets import Dataset
 from trl import ModelConfig
@@ -28,12 +28,10 @@ _ONLY_WITH_LORA = (
     "load_in_4bit",
     "load_in_8bit",
 )
-RunType = TypeVar("RunType")
-TrainingType = TypeVar("TrainingType")
 
 
 @dataclass(frozen=True)
-class Recipe(Generic[RunType, TrainingType]):
+class Recipe[RunType, TrainingType]:
     run: RunType
     training: TrainingType
     given: dict[str, Any]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import batched
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -91,8 +92,8 @@ def _hear(policy: Policy, samples: Sequence[Sample], label: str) -> tuple[list[P
     heard: list[Prediction] = []
     paces = []
     with tqdm(desc=f"Trying {label}", total=len(samples), unit="clip") as progress:
-        for first in range(0, len(samples), BATCH_SIZE):
-            clips = [sample.clip for sample in samples[first : first + BATCH_SIZE]]
+        for batch in batched(samples, BATCH_SIZE, strict=False):
+            clips = [sample.clip for sample in batch]
             release_freed_memory()
             began = time.monotonic()
             heard += predictions_of(policy, policy.greedy(clips))

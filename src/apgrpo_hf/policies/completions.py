@@ -34,13 +34,13 @@ class Completions:
     """(clips, group, length, 3): each token's start and end in seconds, and its probability there."""
 
     @classmethod
-    def of_rows(cls, rows: Sequence[Sequence[int]], group_size: int, device: torch.device) -> "Completions":
+    def of_rows(cls, rows: Sequence[Sequence[int]], group_size: int, device: torch.device) -> Completions:
         """Whole sequences, clip after clip."""
         padded = pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-1)
         tokens = padded.to(device).unflatten(0, (-1, group_size))
         return cls(tokens.clamp(min=0), tokens >= 0, tokens[..., 0] >= 0)
 
-    def as_one_group(self) -> "Completions":
+    def as_one_group(self) -> Completions:
         """Known transcripts, as rival texts for one clip."""
         return Completions(self.tokens.transpose(0, 1), self.mask.transpose(0, 1), self.finished.T)
 
@@ -54,7 +54,7 @@ class Completions:
         pairs = zip(texts, self.finished.flatten().tolist(), strict=True)
         return [not has_ended or (self.timings is None and is_looping(text)) for text, has_ended in pairs]
 
-    def with_first(self, clips: list[int], known: "Completions") -> "Completions":
+    def with_first(self, clips: list[int], known: Completions) -> Completions:
         """With the first sample of each of these clips replaced by one of `known`'s groups of one."""
         assert self.log_probs is not None
         length = max(self.tokens.shape[-1], known.tokens.shape[-1])

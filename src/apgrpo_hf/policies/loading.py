@@ -66,7 +66,7 @@ class ModelFacts:
     processor: Any
 
     @classmethod
-    def of(cls, policy: Policy) -> "ModelFacts":
+    def of(cls, policy: Policy) -> ModelFacts:
         return cls(policy.model.name_or_path, type(policy), policy.language, policy.lineage, policy.processor)
 
     @property

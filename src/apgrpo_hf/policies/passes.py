@@ -1,12 +1,10 @@
 """What the families' forward passes share."""
 
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 
-Result = TypeVar("Result")
 OWN_ATTENTION = {"attn_implementation": "its attention is computed by this package, for a group at once"}
 
 
@@ -15,7 +13,7 @@ def full_precision() -> torch.autocast:
     return torch.autocast("cpu", enabled=False)
 
 
-class KeptPass(Generic[Result]):
+class KeptPass[Result]:
     """The sampler's pass over some clips, with its graph, kept for the scorer to go on from."""
 
     def __init__(self) -> None:

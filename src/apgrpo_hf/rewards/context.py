@@ -44,12 +44,12 @@ class RewardContext:
     device: str = "cpu"
 
     @classmethod
-    def of_dataset(cls, dataset: PreparedDataset, device: str = "cpu") -> "RewardContext":
+    def of_dataset(cls, dataset: PreparedDataset, device: str = "cpu") -> RewardContext:
         others = [clips for name, clips in dataset.splits.items() if name != "train"]
         return cls(dataset.manifest.language, dataset.evidence, dataset.splits.get("train"), others, device)
 
     @classmethod
-    def of_clips(cls, clips: Dataset, validation: Dataset, language: str, device: str) -> "RewardContext":
+    def of_clips(cls, clips: Dataset, validation: Dataset, language: str, device: str) -> RewardContext:
         def find_source() -> EvidenceSource:
             require_columns(clips, ("anchors", "ppg", "evidence_id"), "The training split")
             if source := evidence_source(clips.features):

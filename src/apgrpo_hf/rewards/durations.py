@@ -31,7 +31,7 @@ class Durations:
         return self.by_speaker.get(speaker or "", self.pooled)
 
     @classmethod
-    def fit(cls, alphabet: Alphabet, clips: Iterable[tuple[str, Sounds]]) -> "Durations":
+    def fit(cls, alphabet: Alphabet, clips: Iterable[tuple[str, Sounds]]) -> Durations:
         """From each clip's speaker and sounds."""
         size = alphabet.unknown + 1
         sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((2, size)))
@@ -42,7 +42,7 @@ class Durations:
         pooled = _shrunk(sum(sums.values(), np.zeros((2, size))), np.full(size, _USUAL_SECONDS))
         return cls(pooled, {speaker: _shrunk(own, pooled) for speaker, own in sums.items()})
 
-    def with_table(self, path: Path, alphabet: Alphabet, speakers: set[str]) -> "Durations":
+    def with_table(self, path: Path, alphabet: Alphabet, speakers: set[str]) -> Durations:
         """A row with no speaker holds for everyone without a row of their own. The rest stays as fitted."""
         given: dict[tuple[str, int], float] = {}
         for place, row in read_table(path, _TABLE)[1]:

@@ -26,7 +26,7 @@ class AnchorGate:
     @classmethod
     def from_context(
         cls, context: RewardContext, *, confidence: float = CONFIDENCE, similarity: float = SIMILARITY
-    ) -> "AnchorGate":
+    ) -> AnchorGate:
         return cls(AnchorRule(context.source.language, confidence, similarity))
 
     def prepare(self, training: Training) -> None:

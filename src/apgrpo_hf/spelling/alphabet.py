@@ -27,7 +27,7 @@ class Alphabet(Speller):
     _spellings: dict[str, list[int]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
-    def alphabet(self) -> "Alphabet":
+    def alphabet(self) -> Alphabet:
         return self
 
     @cached_property

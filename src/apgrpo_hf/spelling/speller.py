@@ -43,7 +43,7 @@ class Speller(ABC):
 
     @property
     @abstractmethod
-    def alphabet(self) -> "Alphabet":
+    def alphabet(self) -> Alphabet:
         """The letters or phones in which `hear` answers, and so in which spans are judged."""
 
     @property

@@ -29,7 +29,7 @@ def readings(numeral: str, language: str) -> list[Reading]:
     """Empty if we cannot read numbers in the language."""
     try:
         found = _english(numeral) if language == "en" else _other(numeral, language)
-    except (NotImplementedError, OverflowError):
+    except NotImplementedError, OverflowError:
         return []
     return list(dict.fromkeys(tuple(regex.findall(r"[\p{L}\p{M}']+", each.lower())) for each in found))
 

@@ -55,7 +55,7 @@ class GivenData:
     prepared: PreparedDataset | None
 
     @classmethod
-    def of(cls, training: Dataset | str | Path | None, validation: Dataset | None, seed: int) -> "GivenData":
+    def of(cls, training: Dataset | str | Path | None, validation: Dataset | None, seed: int) -> GivenData:
         prepared = (
             PreparedDataset.open(dataset_folder(training)) if isinstance(training, str | Path) else None
         )

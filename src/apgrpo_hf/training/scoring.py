@@ -55,7 +55,7 @@ class RewardSet:
         args: Any,
         clips: Dataset,
         settings: dict[str, Any] | None = None,
-    ) -> "RewardSet":
+    ) -> RewardSet:
         """Builds those given by name, and lets each suit itself to the run, or refuse it."""
         funcs = build_rewards(
             [given] if callable(given) or isinstance(given, str) else given, context, settings

@@ -88,7 +88,7 @@ class AudioLanguageModelPolicy(AutoregressivePolicy):
     def max_completion_tokens(self) -> int:
         return 1024
 
-    def train(self, mode: bool = True) -> "AudioLanguageModelPolicy":
+    def train(self, mode: bool = True) -> AudioLanguageModelPolicy:
         super().train(mode)
         for module in self.modules():
             # Its statistics would drift, and a clip's encoding would depend on the step.

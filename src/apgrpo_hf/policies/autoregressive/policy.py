@@ -134,7 +134,7 @@ class AutoregressivePolicy(Policy, Abstains, PredictsValues, SearchesBeams, Esti
     def words(self, completions: Completions) -> list[list[Word]]:
         assert completions.log_probs is not None
         probabilities = completions.rows(completions.log_probs.exp())
-        return list(map(self._words, completions.rows(completions.tokens), probabilities))
+        return list(map(self._words, completions.rows(completions.tokens), probabilities, strict=True))
 
     def _words(self, tokens: list[int], probabilities: list[float]) -> list[Word]:
         found = split_into_words(tokens, [self._decode([token]) for token in tokens], self._decode)

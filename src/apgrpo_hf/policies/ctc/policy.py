@@ -68,7 +68,7 @@ class CTCPolicy(Policy, EstimatesMemory, HearsFrames):
     def takes_tempo(cls, processor: Any) -> bool:
         return hasattr(processor.feature_extractor, "hop_length")
 
-    def train(self, mode: bool = True) -> "CTCPolicy":
+    def train(self, mode: bool = True) -> CTCPolicy:
         """The model stays in eval mode, or batch norm would drift and wav2vec2 would mask its own input."""
         super().train(False)
         self.training = mode

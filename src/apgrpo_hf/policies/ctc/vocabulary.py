@@ -29,7 +29,7 @@ class CTCProcessor:
     tokenizer: Any
 
     @classmethod
-    def load(cls, checkpoint: Checkpoint) -> "CTCProcessor":
+    def load(cls, checkpoint: Checkpoint) -> CTCProcessor:
         # A phoneme tokenizer would otherwise look for a system espeak.
         return cls(checkpoint.load(AutoFeatureExtractor), checkpoint.load(AutoTokenizer, do_phonemize=False))
 

@@ -82,7 +82,7 @@ class Codebook:
     @classmethod
     def fit(
         cls, clips: Iterable[np.ndarray], name: str, layer: int | None, size: int, device: torch.device
-    ) -> "Codebook":
+    ) -> Codebook:
         """In one pass over `clips`, which should come shuffled, and with one block of frames in memory."""
         from sklearn.cluster import MiniBatchKMeans
 
@@ -121,7 +121,7 @@ class Codebook:
         write_json(folder / CODEBOOK_SETTINGS, settings)
 
     @classmethod
-    def load(cls, source: str | Checkpoint) -> "Codebook":
+    def load(cls, source: str | Checkpoint) -> Codebook:
         """From its own folder, or from a model that carries it."""
         holder = source if isinstance(source, Checkpoint) else Checkpoint(source)
         name, path, weights = holder.name, holder.find(CODEBOOK_SETTINGS), holder.find(CODEBOOK_WEIGHTS)
