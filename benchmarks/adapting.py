@@ -184,7 +184,9 @@ def adapted(run, output, args):
 
 
 def errors(model, clips, folder, exact=False):
-    if not (kept := folder / f"{Path(model).name}{', exact' * exact}.json").exists():
+    """`model` is a download's name, or a run's folder. The two may be called the same."""
+    name = f"run {model.name}" if isinstance(model, Path) else Path(model).name
+    if not (kept := folder / f"{name}{', exact' * exact}.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
         with patch.dict(os.environ, {EXACT_SETTING: str(int(exact))}):
             write_json(kept, [each.text for each in transcribe_clips(Transcribe(str(model), "en"), clips)])
