@@ -43,13 +43,10 @@ def test_sft_then_grpo_learn_a_task_that_needs_listening(apgrpo, audio_lm, tmp_p
             shutil.copy(path, copy).with_suffix(".txt").write_text("low")
     apgrpo("prepare", "folder", "in", "biased", "--no-evidence")
 
-    # Voxtral pads each clip to 30 s, which is slow unless its encoder is frozen and so hears it only once.
-    targets = "decoder" if read_json(tmp_path / "base/config.json")["model_type"] == "voxtral" else "all"
-
     def run(recipe, model, data, steps, *extra):
         keys = {"model_name_or_path": model, "dataset_name": data, "output_dir": recipe, "max_steps": steps}
         keys |= {
-            "lora_target_modules": targets,
+            "lora_target_modules": "all",
             "eval_strategy": "no",
             "save_strategy": "no",
             "per_device_train_batch_size": 24,
