@@ -27,10 +27,17 @@ def holds_speech(samples: np.ndarray) -> bool:
 
 def _has_passing_pitch(samples: np.ndarray) -> bool:
     """A tone that comes or goes. Hum never does, and hiss, knocks and clicks have no tone."""
-    power = power_spectra(samples, _WINDOW, _HOP)
+    power = power_spectra(samples, _WINDOW, _HOP)[:, : _PITCHES.stop + _NEIGHBOURS // 2]
     smoothed = uniform_filter1d(power, _SMOOTHED_FRAMES, axis=0)
-    is_tone = smoothed > _ABOVE_NEIGHBOURS * median_filter(smoothed, (1, _NEIGHBOURS))
+    is_tone = smoothed > _ABOVE_NEIGHBOURS * _median_of_neighbours(smoothed)
     is_passing = np.minimum(power, smoothed) > _ABOVE_OWN_FLOOR * np.quantile(power, 0.1, axis=0)
     # A word that was cut out closely may be one steady vowel, with nothing before or after it.
     is_passing |= len(samples) < _ONE_WORD_SECONDS * SAMPLE_RATE
     return bool((is_tone & is_passing)[:, _PITCHES].any(axis=1).sum() >= _SMOOTHED_FRAMES)
+
+
+def _median_of_neighbours(power: np.ndarray) -> np.ndarray:
+    """In frequency. The frames are laid end to end, as SciPy's filter is far quicker in one dimension."""
+    reach = _NEIGHBOURS // 2
+    padded = np.pad(power, ((0, 0), (reach, reach)), "symmetric")
+    return median_filter(padded.ravel(), _NEIGHBOURS).reshape(padded.shape)[:, reach:-reach]

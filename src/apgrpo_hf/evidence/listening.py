@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -126,9 +127,7 @@ class Listener:
         )
         if not waiting:
             return
-        batches = [
-            waiting[first : first + self._batch_size] for first in range(0, len(waiting), self._batch_size)
-        ]
+        batches = [list(keys) for keys in batched(waiting, self._batch_size, strict=False)]
         with tqdm(
             desc=label, unit="clip", total=len(durations), initial=len(durations) - len(waiting)
         ) as progress:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import batched
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -65,9 +66,8 @@ def own_batches(policy: Policy, dataset: Dataset, args: Any) -> Iterator[Batches
     share = np.argsort(durations, kind="stable")[args.process_index :: args.world_size].tolist()
 
     def batches() -> Batches:
-        for first in range(0, len(share), args.per_device_eval_batch_size):
+        for rows in map(list, batched(share, args.per_device_eval_batch_size, strict=False)):
             release_freed_memory()
-            rows = share[first : first + args.per_device_eval_batch_size]
             batch = collate([dataset[row] for row in rows])
             policy.note_rows(batch.rows, batch.clips)
             yield rows, batch
