@@ -49,3 +49,10 @@ def without_forward_hooks(model: Any) -> Iterator[None]:
     finally:
         for module, (before, after) in hooks.items():
             module._forward_pre_hooks, module._forward_hooks = before, after
+
+
+def keep_deepspeed_to_gloo() -> None:
+    """On a CPU it would first spend a minute compiling kernels that sum in shared memory."""
+    from deepspeed.comm import torch as backend
+
+    backend.build_shm_op = lambda: None

@@ -9,7 +9,7 @@ import torch
 from accelerate import DistributedType, PartialState
 from torch import nn
 
-from apgrpo_hf.models.internals import reset_accelerator, without_forward_hooks
+from apgrpo_hf.models.internals import keep_deepspeed_to_gloo, reset_accelerator, without_forward_hooks
 
 
 def is_deepspeed_launch() -> bool:
@@ -21,6 +21,7 @@ def start_deepspeed_on_cpus(timeout: timedelta) -> None:
     os.environ.setdefault("DS_ACCELERATOR", "cpu")
     import deepspeed
 
+    keep_deepspeed_to_gloo()
     # As TrainingArguments does, so that one process can train twice.
     reset_accelerator()
     PartialState(cpu=True, timeout=timeout).distributed_type = DistributedType.DEEPSPEED
