@@ -14,11 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def libraries_are_not_swept():
     """Every training run asks for full collections, which would take a sixth of the tests' time."""
+    gc.collect()
     gc.freeze()
-    yield
+
+
+def pytest_sessionfinish():
     gc.unfreeze()
 
 

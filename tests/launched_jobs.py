@@ -1,7 +1,7 @@
 """Several runs in one launch, since starting the processes takes longer than the runs.
 
 first:  `one_step`, an SFT run, a whole GRPO run after it, and the same run again, killed inside a checkpoint.
-second: that run launched again, and PPO with LoRA and without, each also resumed from half-way.
+second: that run launched again, then PPO with LoRA and without, and GRPO of a CTC model, each also resumed.
 """
 
 import gc
@@ -38,7 +38,7 @@ def grpo(dataset, root, name):
     )
 
 
-def main(launch, whisper, model, text_model, dataset, root):
+def main(launch, whisper, model, text_model, listener, dataset, tones, root):
     root = Path(root)
     if launch == "first":
         for index, each in enumerate(dict.fromkeys((whisper, model))):
@@ -71,7 +71,10 @@ def main(launch, whisper, model, text_model, dataset, root):
     else:
         SpeechGRPOTrainer._make_inputs = note_the_step
     grpo(dataset, root, "killed")
+    SpeechGRPOTrainer._make_inputs = make_inputs
     ppo(text_model, dataset, root)
+    one_step.train_ctc(listener, tones, root / "ctc/unbroken")
+    one_step.train_ctc(listener, tones, root / "ctc/resumed", f"{root}/ctc/unbroken/checkpoint-1")
 
 
 def ppo(model, dataset, root):
@@ -83,6 +86,9 @@ def ppo(model, dataset, root):
 
 
 if __name__ == "__main__":
+    if os.environ.get("ACCELERATE_USE_DEEPSPEED"):
+        import deepspeed  # noqa: F401
+    # Every run asks for full collections, which need not sweep the libraries.
     gc.freeze()
     main(*sys.argv[1:])
     gc.unfreeze()

@@ -1,7 +1,6 @@
 """One SGD step of GRPO on 8 clips, and a few of PPO, on however many processes run this."""
 
 import os
-import sys
 
 import torch
 from peft import LoraConfig
@@ -95,9 +94,3 @@ def train_ctc(model, dataset, output, checkpoint=None):
     data = PreparedDataset.open(dataset)
     splits = data.split("train").take(8), data.split("validation").take(3)
     SpeechGRPOTrainer(model, Vowels(), args, *splits).train(checkpoint)
-
-
-if __name__ == "__main__":
-    model, dataset, root = sys.argv[1:]
-    train_ctc(model, dataset, f"{root}/unbroken")
-    train_ctc(model, dataset, f"{root}/resumed", f"{root}/unbroken/checkpoint-1")

@@ -1,18 +1,24 @@
 import re
 import shutil
+from functools import cache
+from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from stored import read_json
+from tiny_audio_lms import make_voxtral
+from transformers import VoxtralProcessor
 
 from apgrpo_hf import load_policy, train
 
 PITCHES = {"low": (50, 1500), "top": (2000, 7500)}
 
 
+@cache
 def hum(word, seed):
     """Only the pitch tells the word: lengths and loudness are random."""
     generator = np.random.default_rng(seed)
@@ -21,9 +27,19 @@ def hum(word, seed):
     return (generator.uniform(0.4, 0.9) * tones).astype(np.float32)
 
 
-def test_sft_then_grpo_learn_a_task_that_needs_listening(apgrpo, audio_lm, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def quick_model(audio_lm, tmp_path_factory, monkeypatch):
+    """Voxtral would spend all its time on the 30 s to which it pads a clip."""
+    if read_json(Path(audio_lm, "config.json"))["model_type"] != "voxtral":
+        return audio_lm
+    monkeypatch.setitem(VoxtralProcessor.audio_kwargs, "pad_to_multiple_of", 32_000)
+    monkeypatch.setitem(VoxtralProcessor.audio_kwargs, "max_source_positions", 200)
+    return make_voxtral(tmp_path_factory.mktemp("brief"), window_seconds=2)
+
+
+def test_sft_then_grpo_learn_a_task_that_needs_listening(apgrpo, quick_model, tmp_path, monkeypatch, capsys):
     # LoRA leaves the output layer as it is, and the stand-in's is too weak ever to be sure of a token.
-    base = str(shutil.copytree(audio_lm, tmp_path / "base"))
+    base = str(shutil.copytree(quick_model, tmp_path / "base"))
     weights = load_file(f"{base}/model.safetensors")
     weights |= {name: 4 * weight for name, weight in weights.items() if "lm_head" in name}
     save_file(weights, f"{base}/model.safetensors", {"format": "pt"})

@@ -114,17 +114,18 @@ def test_one_process_takes_the_plain_step(whisper, prepared, tmp_path):
 
 @pytest.mark.parametrize("config", ["ddp", "zero2", "zero3"])
 def test_two_processes_take_the_plain_step_and_resume_after_sigkill(
-    config, whisper, qwen, flamingo, hearing_model, prepared, tmp_path
+    config, whisper, qwen, flamingo, hearing_model, listener, prepared, tones, tmp_path
 ):
     model = {"ddp": whisper, "zero2": flamingo, "zero3": qwen}[config]
-    assert launch(config, JOBS, "first", whisper, model, hearing_model, prepared, tmp_path) != 0
+    given = (whisper, model, hearing_model, listener, prepared, tones, tmp_path)
+    assert launch(config, JOBS, "first", *given) != 0
     for index, each in enumerate(dict.fromkeys((whisper, model))):
         assert_is_the_plain_step(each, prepared, tmp_path / f"step{index}")
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"
     assert (killed / "checkpoint-2/trainer_state.json").exists() and not (killed / "run.json").exists()
     assert bool(list(killed.glob("checkpoint-2/global_step2/*rank_1*optim_states.pt"))) == (config != "ddp")
 
-    assert launch(config, JOBS, "second", whisper, model, hearing_model, prepared, tmp_path) == 0
+    assert launch(config, JOBS, "second", *given) == 0
     assert (tmp_path / "steps-taken").read_text() == "2 3 4 "
     for name in ("adapter_model.safetensors", "checkpoint-5/adapter_model.safetensors"):
         torch.testing.assert_close(load_file(killed / name), load_file(unbroken / name))
@@ -135,11 +136,10 @@ def test_two_processes_take_the_plain_step_and_resume_after_sigkill(
     )
     assert not any(torch.equal(start[name].float(), end[name].float()) for name in start)
     assert_ppo_equals_one_process_and_resumed(hearing_model, prepared, tmp_path)
+    assert_a_ctc_model_equals_one_process_and_resumed(listener, tones, tmp_path / "ctc")
 
 
-@pytest.mark.parametrize("config", ["zero2", "zero3"])
-def test_a_ctc_model_on_two_processes_takes_the_steps_of_one_and_resumes(config, listener, tones, tmp_path):
-    assert launch(config, one_step.__file__, listener, tones, tmp_path) == 0
+def assert_a_ctc_model_equals_one_process_and_resumed(listener, tones, tmp_path):
     one_step.train_ctc(listener, tones, tmp_path / "alone")
     unbroken, resumed, alone = (
         load_file(tmp_path / run / "checkpoint-3/adapter_model.safetensors")

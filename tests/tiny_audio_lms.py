@@ -223,7 +223,7 @@ def make_granite(folder):
     return random_model(transformers.GraniteSpeechForConditionalGeneration, config, tokenizer, folder)
 
 
-def make_voxtral(folder):
+def make_voxtral(folder, window_seconds=30):
     """Its control tokens come first, with the audio's at 24, and the bytes after them."""
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
@@ -249,7 +249,7 @@ def make_voxtral(folder):
             "sampling_rate": 16_000,
             "frame_rate": 12.5,
             "audio_encoding_config": spectrum,
-            "chunk_length_s": 30,
+            "chunk_length_s": window_seconds,
         },
     }
     (folder / "tekken.json").write_text(json.dumps(tekken))
@@ -260,6 +260,7 @@ def make_voxtral(folder):
             "intermediate_size": 32,
             "num_hidden_layers": 1,
             "num_attention_heads": 1,
+            "max_source_positions": 50 * window_seconds,
         },
         text_config=TEXT | {"model_type": "llama", "head_dim": 8, "vocab_size": 288},
         audio_token_id=24,
