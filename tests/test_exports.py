@@ -84,7 +84,9 @@ def test_faster_whisper_runs_the_ctranslate2_export(apgrpo, spoken, tmp_path):
 def test_whisper_cpp_runs_the_ggml_export(apgrpo, spoken, tmp_path):
     run, clip, text = spoken
     apgrpo("export", run, tmp_path / "out", "--format=ggml")
-    command = [WHISPER_CPP, "-m", tmp_path / "out/ggml-model.bin", "-t", "1", "-bs", "1", "-nt", clip]
+    # A build without AVX takes half a minute over a whole window, so it gets a third of one.
+    quickly = ["--threads", "1", "--beam-size", "1", "--no-flash-attn", "--audio-ctx", "512"]
+    command = [WHISPER_CPP, "-m", tmp_path / "out/ggml-model.bin", *quickly, "-nt", clip]
     assert normalise(subprocess.run(command, capture_output=True, text=True, check=True).stdout) == text != ""
 
 
