@@ -112,13 +112,15 @@ def test_one_process_takes_the_plain_step(whisper, prepared, tmp_path):
     assert_is_the_plain_step(whisper, prepared, tmp_path)
 
 
-@pytest.mark.parametrize("config", ["ddp", "zero2", "zero3"])
+@pytest.mark.parametrize("config", [pytest.param("ddp", marks=pytest.mark.slow), "zero2", "zero3"])
 def test_two_processes_take_the_plain_step_and_resume_after_sigkill(
-    config, whisper, qwen, flamingo, hearing_model, listener, prepared, tones, tmp_path
+    config, whisper, qwen, flamingo, hearing_model, listener, prepared, tones, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "compiled"))
     model = {"ddp": whisper, "zero2": flamingo, "zero3": qwen}[config]
     given = (whisper, model, hearing_model, listener, prepared, tones, tmp_path)
     assert launch(config, JOBS, "first", *given) != 0
+    assert not (tmp_path / "compiled").exists()
     for index, each in enumerate(dict.fromkeys((whisper, model))):
         assert_is_the_plain_step(each, prepared, tmp_path / f"step{index}")
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"

@@ -6,6 +6,7 @@ They are why pyproject.toml gives transformers, peft and accelerate upper bounds
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -53,6 +54,5 @@ def without_forward_hooks(model: Any) -> Iterator[None]:
 
 def keep_deepspeed_to_gloo() -> None:
     """On a CPU it would first spend a minute compiling kernels that sum in shared memory."""
-    from deepspeed.comm import torch as backend
-
-    backend.build_shm_op = lambda: None
+    # By its name, since `deepspeed.comm.torch` as an attribute is torch itself.
+    vars(import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
