@@ -1,12 +1,12 @@
 import re
 import shutil
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import torch
+from conftest import AUDIO_LMS
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from stored import read_json
@@ -16,6 +16,7 @@ from transformers import VoxtralProcessor
 from apgrpo_hf import load_policy, train
 
 PITCHES = {"low": (50, 1500), "top": (2000, 7500)}
+ALWAYS = ("qwen", "voxtral")
 
 
 @cache
@@ -27,11 +28,13 @@ def hum(word, seed):
     return (generator.uniform(0.4, 0.9) * tones).astype(np.float32)
 
 
-@pytest.fixture
-def quick_model(audio_lm, tmp_path_factory, monkeypatch):
+@pytest.fixture(
+    params=[pytest.param(name, marks=() if name in ALWAYS else pytest.mark.slow) for name in AUDIO_LMS]
+)
+def quick_model(request, tmp_path_factory, monkeypatch):
     """Voxtral would spend all its time on the 30 s to which it pads a clip."""
-    if read_json(Path(audio_lm, "config.json"))["model_type"] != "voxtral":
-        return audio_lm
+    if request.param != "voxtral":
+        return request.getfixturevalue(request.param)
     monkeypatch.setitem(VoxtralProcessor.audio_kwargs, "pad_to_multiple_of", 32_000)
     monkeypatch.setitem(VoxtralProcessor.audio_kwargs, "max_source_positions", 200)
     return make_voxtral(tmp_path_factory.mktemp("brief"), window_seconds=2)

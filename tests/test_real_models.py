@@ -75,12 +75,12 @@ def test_real_evidence_prefers_what_was_said(apgrpo, speech, tmp_path):
     assert (right["missed_anchors"], near["missed_anchors"]) == ([], ["window"])
 
 
-def test_the_demo_runs_and_says_that_it_is_synthetic(apgrpo, tmp_path, monkeypatch):
+def test_the_demo_runs_and_says_that_it_is_synthetic(apgrpo, parakeet, tmp_path, monkeypatch):
     monkeypatch.setattr("apgrpo_hf.demo.speaker.CLIPS", {"train": 8, "validation": 2, "test": 2})
     monkeypatch.setattr(
         demo,
         "adapt",
-        partial(demo.adapt, model=MODEL, anchor_model=MODEL, ctc_model=LETTER_MODEL, max_steps=1),
+        partial(demo.adapt, model=parakeet, anchor_model=parakeet, ctc_model=parakeet, max_steps=1),
     )
     printed = apgrpo("demo", tmp_path / "demo").out
     assert "synthetic speech" in printed and "WER went from" in printed
