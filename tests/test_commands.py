@@ -88,7 +88,7 @@ def test_adapt_with_another_anchor_model(
     measured = read_json(output / "stages" / stages[-1].replace("grpo", "apgrpo") / "run.json")
     assert ([stage["method"] for stage in measured["stages"]], measured["chosen_by"]) == (stages, chosen_by)
     assert metrics["clips_with_reference"] == tested and (run["helped"] is not None or not tested)
-    assert "too few anchors" in printed.err
+    assert "too few anchors" in printed.err and f"besides the time for {spare_whisper} to" in printed.err
     assert ("WER is unknown" in printed.out) == (metrics["wer"] is None) == (tested == 0)
     assert "Anchor model" in (output / "report.html").read_text()
 

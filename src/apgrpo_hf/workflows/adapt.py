@@ -208,7 +208,10 @@ class _Planner:
             seed=self.seed,
         )
         minutes = self.adaptation.minutes(len(clips), sum(clip.duration for clip in clips))
-        logger.info("%s It will take about %d min from here.", self.adaptation.describe(), minutes)
+        # Only the model that is trained has been timed.
+        teachers = " and ".join(name for name in anchor_models if name != start.model)
+        besides = f", besides the time for {teachers} to hear the clips" if teachers else ""
+        logger.info("%s It will take about %d min from here%s.", self.adaptation.describe(), minutes, besides)
         return anchor_models
 
 
