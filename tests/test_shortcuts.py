@@ -1,6 +1,11 @@
 """The approximations and the batching that make a CPU fast."""
 
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 import soundfile
 import tiny_ctc
@@ -11,11 +16,13 @@ from tiny import sound
 
 from apgrpo_hf import Recogniser, load_policy, prepare
 from apgrpo_hf.audio.decoding import BadAudio
+from apgrpo_hf.hardware.defaults import room_for_activations
 from apgrpo_hf.hardware.devices import has_fast_bfloat16_cpu
 from apgrpo_hf.inference.predicting import predictions_of
+from apgrpo_hf.models.memory import release_freed_memory
 from apgrpo_hf.policies import shortcuts
 from apgrpo_hf.policies.loading import PolicySource, load_for_inference
-from apgrpo_hf.policies.packing import can_pack
+from apgrpo_hf.policies.packing import can_pack, pack_linear_layers
 
 
 @pytest.fixture
@@ -118,3 +125,23 @@ def test_a_clip_that_loops_with_pooled_padding_is_heard_again_whole(all_are_larg
     for heard, exact, quick in zip(found, whole, pooled, strict=True):
         own, *others = (each.words[0].probability for each in (heard, quick, exact))
         assert np.abs(np.subtract(others, own)).argmin() == quick.looping
+
+
+@pytest.mark.skipif(not can_pack() or platform.libc_ver()[0] != "glibc", reason="needs x86 and glibc")
+def test_packing_does_not_hold_the_weights_twice():
+    """transformers loads weights in threads. Once a large block was freed, glibc keeps theirs."""
+    torch.empty(2**22).clone()
+    with ThreadPoolExecutor(1) as loader:
+        layers = loader.submit(lambda: [torch.nn.Linear(1024, 1024) for _ in range(32)]).result()
+    model = torch.nn.Sequential(*layers)
+    layers.clear()
+    release_freed_memory()
+    before, weights = psutil.Process().memory_info().rss, 32 * model[0].weight.nbytes
+    pack_linear_layers(model)
+    assert psutil.Process().memory_info().rss - before < weights / 3
+
+
+@pytest.mark.parametrize(("memory", "weights", "room"), [(8, 3, 1), (8, 1.5, 2), (64, 3, 2), (4, 3, 0)])
+def test_a_small_machine_keeps_fewer_activations(monkeypatch, memory, weights, room):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=memory * 1e9))
+    assert room_for_activations(weights * 1e9) == room * 1e9

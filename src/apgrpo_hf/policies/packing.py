@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUActivation, SiLUActivation
 
+from apgrpo_hf.models.memory import release_freed_memory
+
 Activation = tuple[str, list[float], str]
 
 # In Whisper, Parakeet and wav2vec2: the name of a layer, and of the activation that only it feeds.
@@ -47,3 +49,5 @@ def pack_linear_layers(model: nn.Module) -> None:
         if activation := _FUSED.get(type(getattr(parent, next_name, None))):
             setattr(parent, next_name, nn.Identity())
         setattr(parent, name, PackedLinear(getattr(parent, name), activation))
+        # The loader's threads made the old weight, and glibc would not give its memory to this thread.
+        release_freed_memory()

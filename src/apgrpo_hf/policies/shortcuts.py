@@ -12,6 +12,7 @@ from transformers import GradientCheckpointingLayer
 
 from apgrpo_hf.hardware import EXACT_SETTING
 from apgrpo_hf.hardware.devices import has_fast_bfloat16_cpu
+from apgrpo_hf.models.memory import release_freed_memory
 from apgrpo_hf.policies.packing import can_pack, pack_linear_layers
 
 BFLOAT16, POOLED_PADDING = "bfloat16", "pooled padding"
@@ -52,6 +53,7 @@ def frozen(model: Any, *, is_rounded: bool) -> Any:
         # A weight that stays mapped would keep the whole file in memory.
         for weight in model.parameters():
             weight.data = weight.data.clone()
+        release_freed_memory()
     return model
 
 

@@ -24,6 +24,7 @@ from apgrpo_hf.errors import InputError
 from apgrpo_hf.files.outputs import require_space
 from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.hardware.defaults import room_for_activations
 from apgrpo_hf.hardware.devices import describe_device
 from apgrpo_hf.hub.cards import write_card
 from apgrpo_hf.hub.publisher import Publisher
@@ -44,8 +45,6 @@ from apgrpo_hf.training.selection import Selection, Validation
 
 _CURVES = ("loss", "reward", "coverage", "mu", "kl")
 _POINTS_A_CURVE = 200
-# A laptop's memory must not depend on the longest clips. With turbo, this holds about 20 s of speech.
-_ACTIVATION_BYTES_ON_A_CPU = 2e9
 
 logger = logging.getLogger(__name__)
 
@@ -204,7 +203,8 @@ class SpeechTrainer(HookedTrainer):
         stack.enter_context(self.policy.using(revisits_clips=True, in_lockstep=is_sharded, **args.usage))
         # Under ZeRO-3, a process that alone computed a layer again would wait for the others' shards.
         if args.device.type == "cpu" and not is_sharded:
-            stack.enter_context(self.policy.using(activation_bytes=_ACTIVATION_BYTES_ON_A_CPU))
+            room = room_for_activations(sum(weight.nbytes for weight in self.policy.parameters()))
+            stack.enter_context(self.policy.using(activation_bytes=room))
         # PEFT would copy each adapter's input to float32, only for mixed precision to copy it back.
         stack.enter_context(disable_input_dtype_casting(self.policy, active=args.bf16))
         # fp16 training overflows by design, and skips those steps itself.
