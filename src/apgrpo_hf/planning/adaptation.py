@@ -23,6 +23,8 @@ _MIN_STEPS, _MOST_STEPS_ON_FEW_TRANSCRIPTS, _VALIDATIONS = 30, 60, 6
 _ENOUGH_TO_CHOOSE = 20
 # What a clip costs in a training step, in times that it could have been transcribed.
 _STEP_COST = 2.5
+# The same where a step pools far more of the padding than transcribing does.
+_POOLED_STEP_COST, _COARSE_STRIDE = 1.6, 32
 _FOLDERS = {"grpo": "apgrpo"}
 _DESCRIPTIONS = {
     "sft": "SFT on {} transcribed clips",
@@ -65,7 +67,8 @@ class StagePlan:
     @property
     def cost(self) -> float:
         """In clips that could have been transcribed meanwhile."""
-        return self.steps * self.clips_a_step * (_STEP_COST + bool(self.values.get("listen_again")))
+        step = _POOLED_STEP_COST if self.values.get("padding_stride", 1) >= _COARSE_STRIDE else _STEP_COST
+        return self.steps * self.clips_a_step * (step + bool(self.values.get("listen_again")))
 
     def describe(self) -> str:
         return _DESCRIPTIONS.get(self.method, "training on {} clips").format(self.clips)
@@ -140,6 +143,9 @@ class Adaptation:
         """For so many clips of that length in all: their evidence, the training and the comparison."""
         stages = [*self.stages, *([self.final_fit] if self.final_fit else [])]
         hearings = 2.5 * clips + sum(stage.cost for stage in stages)
+        if (first := stages[0]).values.get("listen_again") and not self.start.tempo:
+            # Its first epoch takes the evidence as it is.
+            hearings -= min(first.clips, first.steps * first.clips_a_step)
         return math.ceil(hearings * seconds / clips * self.start.pace / 60)
 
     def recipe(self, stage: StagePlan, start: str, dataset: Path, output: Path) -> Recipe:
