@@ -14,6 +14,7 @@ from transformers import AutoFeatureExtractor, pipeline
 from apgrpo_hf import Recogniser, adapt, load_policy
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.hardware.defaults import Defaults
+from apgrpo_hf.planning.adaptation import Adaptation, StagePlan
 from apgrpo_hf.planning.audition import Audition, Sample, audition, best_of
 from apgrpo_hf.policies.loading import PolicySource
 
@@ -136,3 +137,13 @@ def test_a_tempo_goes_wherever_the_run_goes(apgrpo, downloads, listener, tmp_pat
     assert "AutoFeatureExtractor.from_pretrained(name)" in card and "1.25 times as fast" in card
     # Times are those of the recording, not of what the model heard.
     assert Recogniser(run).segments(clip)[-1].words[-1].end > len(clip) / 16_000 / 1.25
+
+
+@pytest.mark.parametrize(("tempo", "listenings"), [(None, 1), (1.25, 2)])
+def test_the_estimate_counts_only_the_listening_that_is_done(tempo, listenings):
+    def minutes(listen_again):
+        keys = {"num_train_epochs": 2, "listen_again": listen_again}
+        stages = [StagePlan("whisper-turbo/self-labelled", 100, "last", keys)]
+        return Adaptation(Audition("model", 0, 0, tempo, 1), stages, None, 0).minutes(100, 6000)
+
+    assert minutes(True) - minutes(False) == pytest.approx(100 * listenings, abs=1)
