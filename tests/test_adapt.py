@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 import soundfile
 import tiny_ctc
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from stored import read_json, read_lines
 from transformers import AutoFeatureExtractor, pipeline
 
 from apgrpo_hf import Recogniser, adapt, load_policy
+from apgrpo_hf.corpora.records import Record
 from apgrpo_hf.dataset.reading import PreparedDataset
 from apgrpo_hf.hardware.defaults import Defaults
-from apgrpo_hf.planning.adaptation import Adaptation, StagePlan
+from apgrpo_hf.planning.adaptation import Adaptation
 from apgrpo_hf.planning.audition import Audition, Sample, audition, best_of
 from apgrpo_hf.policies.loading import PolicySource
 
@@ -139,11 +141,27 @@ def test_a_tempo_goes_wherever_the_run_goes(apgrpo, downloads, listener, tmp_pat
     assert Recogniser(run).segments(clip)[-1].words[-1].end > len(clip) / 16_000 / 1.25
 
 
-@pytest.mark.parametrize(("tempo", "listenings"), [(None, 1), (1.25, 2)])
-def test_the_estimate_counts_only_the_listening_that_is_done(tempo, listenings):
+@pytest.mark.parametrize(
+    ("change", "listenings"), [("nothing", 1), ("a chosen tempo", 2), ("a given tempo", 2), ("an adapter", 2)]
+)
+def test_the_estimate_counts_only_the_listening_that_is_done(listener, tmp_path, change, listenings):
+    model = listener
+    if change == "an adapter":
+        model = str(tmp_path)
+        get_peft_model(load_policy(listener).model, LoraConfig(target_modules=["q_proj"])).save_pretrained(
+            model
+        )
+    start = Audition(model, 0, 0, 1.25 if change == "a chosen tempo" else None, 1)
+    records = [
+        Record(str(index), str(index), "me", tmp_path / f"{index}.wav", split="train") for index in range(160)
+    ]
+
     def minutes(listen_again):
         keys = {"num_train_epochs": 2, "listen_again": listen_again}
-        stages = [StagePlan("whisper-turbo/self-labelled", 100, "last", keys)]
-        return Adaptation(Audition("model", 0, 0, tempo, 1), stages, None, 0).minutes(100, 6000)
+        keys |= {"tempo": 1.25} if change == "a given tempo" else {}
+        options = {"recipe": None, "overrides": keys, "may_fit_held_out": False, "seed": 0}
+        return Adaptation.of(start, PolicySource(model), ([model], model), records, **options).minutes(
+            160, 9600
+        )
 
-    assert minutes(True) - minutes(False) == pytest.approx(100 * listenings, abs=1)
+    assert minutes(True) - minutes(False) == pytest.approx(160 * listenings, abs=1)

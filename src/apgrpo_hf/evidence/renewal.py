@@ -11,10 +11,16 @@ from apgrpo_hf.dataset.manifest import EvidenceSource
 from apgrpo_hf.errors import InputError
 from apgrpo_hf.evidence.alignment import align_words
 from apgrpo_hf.metrics import normalise
+from apgrpo_hf.models.run import Lineage
 from apgrpo_hf.policies.abilities import HearsFrames
 from apgrpo_hf.policies.base import Policy
 from apgrpo_hf.policies.ctc.paths import likeliest_words
 from apgrpo_hf.policies.loading import ModelFacts
+
+
+def is_unchanged(lineage: Lineage, *, is_adapter: bool, tempo: float | None) -> bool:
+    """Whether a model starts to train as it was when it made evidence, and would only hear the same again."""
+    return not (is_adapter or lineage.stages or tempo)
 
 
 class Renewal:

@@ -9,6 +9,7 @@ from typing import Any
 
 from apgrpo_hf.corpora.records import Record
 from apgrpo_hf.corpora.splits import MIN_VALIDATION_TRANSCRIPTS
+from apgrpo_hf.evidence.renewal import is_unchanged
 from apgrpo_hf.hardware.defaults import defaults
 from apgrpo_hf.hardware.devices import has_fast_bfloat16_cpu
 from apgrpo_hf.planning.arguments import Recipe
@@ -41,6 +42,8 @@ class StagePlan:
     overrides: dict[str, Any]
     most_steps: float = math.inf
     is_final_fit: bool = False
+    keeps_evidence: bool = False
+    """Its first epoch needs no listening."""
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -68,7 +71,9 @@ class StagePlan:
     def cost(self) -> float:
         """In clips that could have been transcribed meanwhile."""
         step = _POOLED_STEP_COST if self.values.get("padding_stride", 1) >= _COARSE_STRIDE else _STEP_COST
-        return self.steps * self.clips_a_step * (step + bool(self.values.get("listen_again")))
+        learnt = self.steps * self.clips_a_step
+        heard = max(0, learnt - self.clips * self.keeps_evidence) if self.values.get("listen_again") else 0
+        return learnt * step + heard
 
     def describe(self) -> str:
         return _DESCRIPTIONS.get(self.method, "training on {} clips").format(self.clips)
@@ -124,6 +129,9 @@ class Adaptation:
                 taught = replace(taught, chosen_by=taught.values["metric_for_best_model"])
             # Unless WER watches over it, a teacher could undo what the transcripts taught, so they come last.
             stages = ([sft, taught] if can_choose else [taught, sft]) if learnt else [taught]
+        tempo = overrides.get("tempo", start.tempo or stages[0].values.get("tempo"))
+        if is_unchanged(source.lineage, is_adapter=source.checkpoint.is_adapter, tempo=tempo):
+            stages[0] = replace(stages[0], keeps_evidence=True)
         final_fit = None
         if may_fit_held_out and choosing + tested:
             clips = final_fit_size(learnt, choosing + tested)
@@ -143,9 +151,6 @@ class Adaptation:
         """For so many clips of that length in all: their evidence, the training and the comparison."""
         stages = [*self.stages, *([self.final_fit] if self.final_fit else [])]
         hearings = 2.5 * clips + sum(stage.cost for stage in stages)
-        if (first := stages[0]).values.get("listen_again") and not self.start.tempo:
-            # Its first epoch takes the evidence as it is.
-            hearings -= min(first.clips, first.steps * first.clips_a_step)
         return math.ceil(hearings * seconds / clips * self.start.pace / 60)
 
     def recipe(self, stage: StagePlan, start: str, dataset: Path, output: Path) -> Recipe:

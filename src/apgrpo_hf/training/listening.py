@@ -10,7 +10,7 @@ from datasets import Dataset
 from safetensors.numpy import load_file, save_file
 
 from apgrpo_hf.dataset.reading import require_columns
-from apgrpo_hf.evidence.renewal import Renewal
+from apgrpo_hf.evidence.renewal import Renewal, is_unchanged
 from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json
 from apgrpo_hf.policies.base import Policy
@@ -35,10 +35,9 @@ class ListeningTrainer(SpeechTrainer):
         return data.training, data.validation
 
     def _adopt(self, policy: Policy) -> None:
-        is_unchanged = not (policy.has_adapter or policy.lineage.stages or self.args.tempo)
+        keeps_evidence = is_unchanged(policy.lineage, is_adapter=policy.has_adapter, tempo=self.args.tempo)
         super()._adopt(policy)
-        # A model that is still as it made the dataset's evidence would only hear the same again.
-        self._heard_in_epoch = 0 if is_unchanged else None
+        self._heard_in_epoch = 0 if keeps_evidence else None
         self._heard: dict[str, dict[str, Any]] = {}
 
     def _with_current_evidence(self, batches: list[Batch]) -> list[Batch]:
