@@ -101,6 +101,7 @@ class Adaptation:
         seed: int,
     ) -> Adaptation:
         """`evidence_models` are the anchor models and the CTC model. `recipe` replaces the main stage's."""
+        overrides = ({"tempo": start.tempo} if start.tempo else {}) | overrides
         training = [record for record in records if record.split == "train"]
         learnt, choosing, tested = (
             sum(bool(record.text) for record in records if record.split == split)
@@ -129,7 +130,7 @@ class Adaptation:
                 taught = replace(taught, chosen_by=taught.values["metric_for_best_model"])
             # Unless WER watches over it, a teacher could undo what the transcripts taught, so they come last.
             stages = ([sft, taught] if can_choose else [taught, sft]) if learnt else [taught]
-        tempo = overrides.get("tempo", start.tempo or stages[0].values.get("tempo"))
+        tempo = stages[0].values.get("tempo")
         if is_unchanged(source.lineage, is_adapter=source.checkpoint.is_adapter, tempo=tempo):
             stages[0] = replace(stages[0], keeps_evidence=True)
         final_fit = None
@@ -168,7 +169,6 @@ class Adaptation:
             "save_strategy": "steps",
             "save_steps": interval,
         }
-        own |= {"tempo": self.start.tempo} if self.start.tempo else {}
         own |= {"dtype": "bfloat16", "bf16": True} if has_fast_bfloat16_cpu() else {}
         own |= stage.overrides
         if stage.is_final_fit:
