@@ -45,7 +45,7 @@ class Run(NamedTuple):
     transcripts: int
     options: dict
     """Of `adapt`."""
-    splits: tuple = ("validation", "test")
+    splits: tuple = ("test", "validation")
     varies: str | None = None
     """The key of a run that it is also set against, if that one is in WORK."""
 
@@ -211,6 +211,7 @@ def scores(own, rivals, clips):
 
 
 def measure(key, known, args):
+    """Yields the row after each split, since one may take most of an hour."""
     run, output = RUNS[key], args.work / "runs" / key
     parts = dict(for_scoring(run.speech, args).splits)
     typed = {Path(name).stem for name, text in typed_texts(run, args).items() if text}
@@ -231,15 +232,16 @@ def measure(key, known, args):
         result[split] = scores(own := errors(output, clips, folder), rivals, clips)
         if run.varies not in (None, key) and (other := args.work / "runs" / run.varies).exists():
             result[split]["against"] = {run.varies: change(errors(other, clips, folder), own, clips)}
-    return result
+        yield result
 
 
 def main():
     args, results = arguments(__doc__, "adapting", "sjtu", "torgo", "librispeech", can_validate=False)
     for key in (key for part in args.only for key in RUNS if part in key):
         if set(RUNS[key].splits) - results.get(key, {}).keys():
-            results[key] = measure(key, results.get(key), args)
-            write_json(args.results, results)
+            for row in measure(key, results.get(key), args):
+                results[key] = row
+                write_json(args.results, results)
         for split in RUNS[key].splits:
             own = results[key][split]
             print(
