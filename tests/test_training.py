@@ -236,3 +236,13 @@ def test_a_higher_reward_does_not_excuse_looping_or_shrinking(words, rejected):
     selection.add(Validation(0, {"reward": -2}, [10, 10, -1]))
     assert selection.add(Validation(5, {"reward": -1}, words)) == (rejected is None)
     assert selection.history[-1].rejected == rejected
+
+
+def test_verdict_owns_up_to_a_better_figure_that_rests_on_one_clip():
+    selection = Selection("wer")
+    selection.add(Validation(0, {"wer": 0.2}, [5, 5, 5], scores=[-2, -1, 0]))
+    selection.add(Validation(1, {"wer": 0.2}, [5, 5, 5], scores=[-2, -1, 0]))
+    assert "reached" not in selection.verdict()
+    selection.add(Validation(2, {"wer": 1 / 15}, [5, 5, 5], scores=[0, -1, 0]))
+    assert selection.best.step == 0
+    assert "though one reached 0.067" in selection.verdict()

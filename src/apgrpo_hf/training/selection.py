@@ -76,6 +76,9 @@ class Selection:
         if best is start:
             rejected = sum(entry.rejected is not None for entry in self.history)
             aside = f" ({rejected} rejected for looping or shrinking)" if rejected else ""
+            figures = [entry.metrics[self.metric] for entry in self.history if entry.rejected is None]
+            if (peak := (max if self.metric in HIGHER_IS_BETTER else min)(figures)) != before:
+                aside += f" once no single clip may decide, though one reached {peak:.3f}"
             return (
                 f"Training did not help: no checkpoint beat the starting model's validation {name} of "
                 f"{before:.3f}{aside}. The saved model behaves as the starting model does."
