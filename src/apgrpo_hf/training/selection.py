@@ -33,24 +33,29 @@ class Selection:
     history: list[Validation] = field(default_factory=list)
 
     @property
+    def _accepted(self) -> list[Validation]:
+        return [entry for entry in self.history if entry.rejected is None]
+
+    @property
     def best(self) -> Validation:
         """The earliest of equals, so that a tie with step 0 is not called a gain."""
-        accepted = [entry for entry in self.history if entry.rejected is None]
         if self.metric == "last":
-            return accepted[-1]
-        return reduce(lambda best, entry: entry if self._gain(best, entry) > 0 else best, accepted)
+            return self._accepted[-1]
+        return reduce(lambda best, entry: entry if self._gain(best, entry) > 0 else best, self._accepted)
 
     @property
     def has_collapsed(self) -> bool:
         """A model that learns from its own texts does not come back from this."""
         return self.metric == "last" and all(entry.rejected for entry in self.history[-2:])
 
+    def _merit(self, entry: Validation) -> float:
+        """The choosing figure, signed so that higher is better."""
+        return entry.metrics[self.metric] * (1 if self.metric in HIGHER_IS_BETTER else -1)
+
     def _gain(self, old: Validation, new: Validation) -> float:
         """Clip by clip, with the largest change cut down to the next, so that no one clip decides."""
         if old.scores is None or new.scores is None:
-            return (new.metrics[self.metric] - old.metrics[self.metric]) * (
-                1 if self.metric in HIGHER_IS_BETTER else -1
-            )
+            return self._merit(new) - self._merit(old)
         changes = np.subtract(new.scores, old.scores)
         if self.metric not in BY_TRANSCRIPTS:
             changes = soften(changes)
@@ -76,8 +81,7 @@ class Selection:
         if best is start:
             rejected = sum(entry.rejected is not None for entry in self.history)
             aside = f" ({rejected} rejected for looping or shrinking)" if rejected else ""
-            figures = [entry.metrics[self.metric] for entry in self.history if entry.rejected is None]
-            if (peak := (max if self.metric in HIGHER_IS_BETTER else min)(figures)) != before:
+            if (peak := max(self._accepted, key=self._merit).metrics[self.metric]) != before:
                 aside += f" once no single clip may decide, though one reached {peak:.3f}"
             return (
                 f"Training did not help: no checkpoint beat the starting model's validation {name} of "
