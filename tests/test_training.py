@@ -121,6 +121,17 @@ def test_sft_learns_its_transcripts(whisper, prepared, tmp_path):
     assert policy.texts(policy.greedy([waveform(clips[0])])) == ["red"]
 
 
+def test_sft_keeps_what_it_learnt_when_validation_cannot_tell(whisper, prepared, tmp_path):
+    clips = PreparedDataset.open(prepared).split("train").take(2)
+    args = SpeechSFTConfig(output_dir=str(tmp_path), max_steps=2, learning_rate=1e-9, save_strategy="no")
+    SpeechSFTTrainer(load_policy(whisper), args, clips, clips).train()
+    run = json.loads((tmp_path / "run.json").read_text())
+    assert (run["best_step"], run["helped"]) == (2, None)
+    assert "too little to show a gain" in run["verdict"]
+    weights = load_file(tmp_path / "adapter_model.safetensors")
+    assert any(weight.any() for name, weight in weights.items() if "lora_B" in name)
+
+
 def with_heard(clips, text, support=1.0):
     word = {"word": text, "start": 0.0, "end": 0.5, "asr_confidence": 1.0, "ctc_confidence": support}
     return clips.map(lambda _: {"anchors": [word]})
@@ -246,3 +257,20 @@ def test_verdict_owns_up_to_a_better_figure_that_rests_on_one_clip():
     selection.add(Validation(2, {"wer": 1 / 15}, [5, 5, 5], scores=[0, -1, 0]))
     assert selection.best.step == 0
     assert "though one reached 0.067" in selection.verdict()
+
+
+@pytest.mark.parametrize(
+    ("scores", "kept", "helped"),
+    [
+        ([-2, -1, 0], 1, None),
+        ([0, -1, 0], 1, None),
+        ([0, 0, 0], 1, True),
+        ([-2, -1, -5], 0, False),
+        ([-3, -2, 0], 0, False),
+    ],
+)
+def test_a_tie_is_won_only_with_a_figure_no_worse_and_is_not_called_a_gain(scores, kept, helped):
+    selection = Selection("wer")
+    for step, each in enumerate(([-2, -1, 0], scores)):
+        selection.add(Validation(step, {"wer": -sum(each) / 15}, [5] * 3, scores=each, wins_ties=True))
+    assert (selection.best.step, selection.helped) == (kept, helped)

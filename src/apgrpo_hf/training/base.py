@@ -53,6 +53,8 @@ class SpeechTrainer(HookedTrainer):
     """Subclasses turn a step's batches into model inputs, and give the loss summed over tokens."""
 
     method: ClassVar[str]
+    _wins_ties: ClassVar[bool] = False
+    """Whether a later checkpoint is kept when validation cannot tell it from the best so far."""
     config_class: ClassVar[type[SpeechTrainingConfig]]
 
     def __init__(
@@ -312,7 +314,7 @@ class SpeechTrainer(HookedTrainer):
             method=self.method,
             chosen_by=selection.metric,
             best_step=selection.best.step,
-            helped=selection.best.step > 0 and (selection.metric != "last" or None),
+            helped=selection.helped,
             verdict=selection.verdict(),
             data=self.data_description | {"training_clips": len(self.train_dataset)},
             settings=self._settings() | ({"recipe_id": self.recipe_id} if self.recipe_id else {}),
@@ -384,7 +386,8 @@ class SpeechTrainer(HookedTrainer):
         metrics = validation.mean_figures(heard)
         metrics |= validation.error_figures(heard, dataset, self.policy.language, self.args)
         scores = validation.clip_scores(heard, dataset, self.policy.language, self.args)
-        return Validation(self.state.global_step, metrics, [clip.words for clip in heard], scores=scores)
+        words = [clip.words for clip in heard]
+        return Validation(self.state.global_step, metrics, words, scores=scores, wins_ties=self._wins_ties)
 
     def _validate_and_select(self) -> dict[str, float]:
         entry = self._validate(self.eval_dataset)

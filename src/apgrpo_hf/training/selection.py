@@ -25,6 +25,8 @@ class Validation:
     rejected: str | None = None
     scores: list[float] | None = None
     """Each clip's part of the choosing figure; higher is better. Checkpoints of version 1 may lack them."""
+    wins_ties: bool = False
+    """Stored, so that a resumed run names the same best as the weights that its checkpoint kept."""
 
 
 @dataclass
@@ -38,10 +40,17 @@ class Selection:
 
     @property
     def best(self) -> Validation:
-        """The earliest of equals, so that a tie with step 0 is not called a gain."""
         if self.metric == "last":
             return self._accepted[-1]
-        return reduce(lambda best, entry: entry if self._gain(best, entry) > 0 else best, self._accepted)
+        return reduce(lambda best, entry: entry if self._replaces(best, entry) else best, self._accepted)
+
+    @property
+    def helped(self) -> bool | None:
+        """None if trained weights are kept, but validation shows no gain."""
+        start, best = self.history[0], self.best
+        if best is start:
+            return False
+        return (self.metric != "last" and self._gain(start, best) > 0) or None
 
     @property
     def has_collapsed(self) -> bool:
@@ -61,6 +70,10 @@ class Selection:
             changes = soften(changes)
         bound = np.sort(np.abs(changes))[-2:][0]
         return float(np.clip(changes, -bound, bound).sum())
+
+    def _replaces(self, old: Validation, new: Validation) -> bool:
+        gain = self._gain(old, new)
+        return gain > 0 or (gain == 0 and new.wins_ties and self._merit(new) >= self._merit(old))
 
     def add(self, entry: Validation) -> bool:
         """True if it is the best so far."""
@@ -88,6 +101,8 @@ class Selection:
                 f"{before:.3f}{aside}. The saved model behaves as the starting model does."
             )
         caveat = " A higher reward is not proof of fewer errors." if self.metric == "reward" else ""
+        if not self.helped:
+            caveat = " That is too little to show a gain."
         return f"Kept step {best.step}: validation {name} went from {before:.3f} to {after:.3f}.{caveat}"
 
 

@@ -69,6 +69,8 @@ class SpeechSFTTrainer(SpeechTrainer):
     """
 
     method = "sft"
+    # A good model errs in few validation clips, and a tie there must not throw the transcripts away.
+    _wins_ties = True
     config_class: ClassVar[type[SpeechSFTConfig]] = SpeechSFTConfig
 
     def _choose_clips(self, data: GivenData, model: ModelFacts) -> tuple[Dataset, Dataset]:
