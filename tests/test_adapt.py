@@ -58,6 +58,21 @@ def test_it_starts_from_the_better_download_and_reports_both(
     assert re.search(r"about \d+ min", caplog.text)
 
 
+@pytest.mark.parametrize(("transcribed", "is_heard"), [(20, False), (19, True)])
+def test_whisper_makes_no_anchors_where_every_training_clip_has_a_transcript(
+    downloads, whisper, listener, tmp_path, monkeypatch, transcribed, is_heard
+):
+    downloads(whisper, listener)
+    monkeypatch.setattr("apgrpo_hf.planning.casting.best_of", lambda auditions: auditions[0])
+    result = adapt(recordings(tmp_path / "in", 20, transcribed), tmp_path / "out", max_steps=1)
+    dataset = PreparedDataset.open(result.model / "dataset")
+    assert all(dataset.split("train")["text"]) != is_heard
+    assert dataset.evidence().anchor_model == (whisper if is_heard else listener)
+    stage = read_json(result.model / "stages/self-training/run.json")["stages"][-1]
+    assert stage["data"]["training_clips"] == dataset.manifest.clips["train"]
+    assert not any(line.startswith("The anchor model") for line in result.findings)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "winner"),
     [

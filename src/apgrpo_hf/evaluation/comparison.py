@@ -46,6 +46,12 @@ def download_keys(metrics: dict[str, Any]) -> list[str]:
     return list(takewhile(metrics.__contains__, map(download_key, count())))
 
 
+def other_anchor_keys(metrics: dict[str, Any]) -> list[str]:
+    """Of the anchor models that are not shown already, as the baseline or as a download."""
+    shown = {metrics.get(key, {}).get("model") for key in (BASELINE, *download_keys(metrics))}
+    return [key for key in anchor_keys(metrics) if metrics[key]["model"] not in shown]
+
+
 def rival_keys(metrics: dict[str, Any]) -> list[str]:
     """Of the models that stand beside the baseline."""
     return [*download_keys(metrics), *anchor_keys(metrics)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from apgrpo_hf.evaluation.comparison import anchor_keys, download_keys
+from apgrpo_hf.evaluation.comparison import anchor_keys, download_keys, other_anchor_keys
 
 _NAMES = {"wer": "WER", "capped_wer": "Capped WER"}
 
@@ -80,9 +80,7 @@ def _with_references(metrics: dict[str, Any]) -> list[str]:
     for other in (metrics[key] for key in download_keys(metrics)):
         wer, capped = other["wer"], other["capped_wer"]
         lines.append(f"Untrained, {other['model']} has a WER of {wer:.3f}, or {capped:.3f} capped.")
-    for anchor in (metrics[key] for key in anchor_keys(metrics)):
-        if anchor["model"] == metrics.get("baseline", {}).get("model"):
-            continue
+    for anchor in (metrics[key] for key in other_anchor_keys(metrics)):
         line = f"The anchor model, {anchor['model']}, has a WER of {anchor['wer']:.3f}."
         if anchor["wer"] < metrics["wer"]:
             line += " It beats this model: if you can afford to run it, use it or adapt it instead."

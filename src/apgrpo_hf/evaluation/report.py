@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from apgrpo_hf.evaluation import figures
-from apgrpo_hf.evaluation.comparison import Comparison, rival_keys
+from apgrpo_hf.evaluation.comparison import Comparison, download_keys, other_anchor_keys
 from apgrpo_hf.evaluation.findings import findings
 from apgrpo_hf.evaluation.verdict import verdict
 from apgrpo_hf.files.outputs import Contents, OutputFolder
@@ -35,9 +35,7 @@ def write_results(
 ) -> list[str]:
     """Returns `notes`, then the findings. Giving the `flac_of` a clip's id embeds audio."""
     metrics = comparison.metrics()
-    # A model that was its own anchor model has a row already.
-    start = metrics.get("baseline", {}).get("model")
-    rivals = [key for key in rival_keys(metrics) if metrics[key]["model"] != start]
+    rivals = [*download_keys(metrics), *other_anchor_keys(metrics)]
     summary = [*notes, *findings(metrics)]
     # Anchors say nothing of a model that was trained without them.
     is_anchored = "anchor_model" in metrics and (not stages or any(map(_used_anchors, stages)))

@@ -86,6 +86,8 @@ class Adaptation:
     """Those before the model is measured."""
     final_fit: StagePlan | None
     seed: int
+    needs_anchors: bool = True
+    """False where every training clip learns its own transcript."""
 
     @classmethod
     def of(
@@ -110,6 +112,7 @@ class Adaptation:
         is_ctc = issubclass(source.family, HearsFrames)
         makers = {*evidence_models[0], *([evidence_models[1]] if is_ctc else [])}
         can_teach_itself = is_ctc or source.checkpoint.base.config["model_type"] == "whisper"
+        needs_anchors = True
         if can_teach_itself and makers == {start.model}:
             folder = "parakeet" if is_ctc else "whisper-turbo"
             # For a model that is its own teacher, no form of AP-GRPO has beaten self-training.
@@ -120,7 +123,10 @@ class Adaptation:
             )
             # The first labels are far better after a few transcripts. With many, labels hardly matter.
             stages = [sft] if 0 < learnt < len(training) / 2 else []
-            stages.append(StagePlan(main, len(training), by, overrides))
+            is_asked_for = bool(recipe or overrides.keys() & {"listen_again", "use_transcripts"})
+            needs_anchors = is_asked_for or learnt < len(training)
+            unheard = {} if needs_anchors else {"listen_again": False}
+            stages.append(StagePlan(main, len(training), by, overrides | unheard))
         else:
             folder, most = "parakeet" if is_ctc else "whisper-tiny", defaults().max_steps
             can_choose = choosing >= MIN_VALIDATION_TRANSCRIPTS
@@ -137,7 +143,7 @@ class Adaptation:
         if may_fit_held_out and choosing + tested:
             clips = final_fit_size(learnt, choosing + tested)
             final_fit = replace(sft, clips=clips, chosen_by="last", is_final_fit=True)
-        return cls(start, stages, final_fit, seed)
+        return cls(start, stages, final_fit, seed, needs_anchors)
 
     def describe(self) -> str:
         stages, chosen_by = (
@@ -151,7 +157,7 @@ class Adaptation:
     def minutes(self, clips: int, seconds: float) -> int:
         """For so many clips of that length in all: their evidence, the training and the comparison."""
         stages = [*self.stages, *([self.final_fit] if self.final_fit else [])]
-        hearings = 2.5 * clips + sum(stage.cost for stage in stages)
+        hearings = (1.5 + self.needs_anchors) * clips + sum(stage.cost for stage in stages)
         return math.ceil(hearings * seconds / clips * self.start.pace / 60)
 
     def recipe(self, stage: StagePlan, start: str, dataset: Path, output: Path) -> Recipe:
