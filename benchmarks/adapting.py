@@ -75,7 +75,8 @@ RUNS = {
     **{f"degraded/default, seed {seed}": Run("degraded", 0, {"seed": seed}) for seed in (1, 2)},
     "degraded/20 transcripts": Run("degraded", 20, {}),
     "sjtu/default": Run("sjtu", 0, {}),
-    "sjtu/all transcripts": Run("sjtu", ALL, {}),
+    # Only its first and last steps are validated. With the usual six validations it keeps the last too.
+    "sjtu/all transcripts": Run("sjtu", ALL, {"eval_steps": 210}),
     "degraded/whisper-small": Run("degraded", 0, {"model": SMALL, "anchor_model": SMALL}),
     "degraded/parakeet, AP-GRPO": Run("degraded", 0, grpo(), WITH_TYPICAL),
     "degraded/parakeet, self-training": Run("degraded", 0, SELF_TRAINING),
