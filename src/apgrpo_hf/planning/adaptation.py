@@ -86,7 +86,7 @@ class Adaptation:
     """Those before the model is measured."""
     final_fit: StagePlan | None
     seed: int
-    needs_anchors: bool = True
+    needs_anchors: bool
     """False where every training clip learns its own transcript."""
 
     @classmethod

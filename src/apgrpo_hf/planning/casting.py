@@ -43,10 +43,12 @@ class Casting:
             defaults().anchor_model if is_ctc or width(config) < _WHISPER_SMALL_WIDTH else defaults().whisper
         ]
 
-    def cheapest_anchor_models(self) -> list[str]:
+    def cheapest_anchor_models(self, ctc_model: str | None) -> list[str]:
         """For a run that learns from no anchor. The CTC model hears every clip anyway."""
-        ctc_model = None if self._anchor_models else self.ctc_model()
-        return [ctc_model] if ctc_model else self.anchor_models(self.winner.model)
+        # A CTC model that the user chose may write phonemes, and so no words.
+        if ctc_model and ctc_model == self.ctc_model() and not self._anchor_models:
+            return [ctc_model]
+        return self.anchor_models(self.winner.model)
 
     def ctc_model(self) -> str | None:
         """None for the usual one. It divides long transcripts, so it cannot wait for the winner."""

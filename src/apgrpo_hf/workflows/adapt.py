@@ -212,9 +212,9 @@ class _Planner:
         teachers = " and ".join(name for name in anchor_models if name != start.model)
         besides = f", besides the time for {teachers} to hear the clips" if teachers else ""
         logger.info("%s It will take about %d min from here%s.", self.adaptation.describe(), minutes, besides)
-        if self.adaptation.needs_anchors or self.ctc_model != self.casting.ctc_model():
+        if self.adaptation.needs_anchors:
             return anchor_models
-        return self.casting.cheapest_anchor_models()
+        return self.casting.cheapest_anchor_models(self.ctc_model)
 
 
 @dataclass
