@@ -1,7 +1,9 @@
 """How `adapt` chooses its start, uses transcripts, and never ends behind a download."""
 
 import re
+from dataclasses import replace
 from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -71,6 +73,22 @@ def test_whisper_makes_no_anchors_where_every_training_clip_has_a_transcript(
     stage = read_json(result.model / "stages/self-training/run.json")["stages"][-1]
     assert stage["data"]["training_clips"] == dataset.manifest.clips["train"]
     assert not any(line.startswith("The anchor model") for line in result.findings)
+
+
+def test_the_estimate_counts_whispers_evidence_only_where_it_makes_some(
+    downloads, whisper, listener, tmp_path, monkeypatch, caplog
+):
+    downloads(whisper, listener)
+    monkeypatch.setattr("apgrpo_hf.planning.casting.best_of", lambda tried: replace(tried[0], pace=60))
+    monkeypatch.setattr("apgrpo_hf.workflows.adapt.train", Mock(side_effect=KeyboardInterrupt))
+    caplog.set_level("INFO", "apgrpo_hf")
+    folder = recordings(tmp_path / "in", 14, 14)
+    for index, anchor_model in enumerate((None, whisper)):
+        with pytest.raises(KeyboardInterrupt):
+            adapt(folder, tmp_path / str(index), anchor_model=anchor_model)
+    spared, heard = map(int, re.findall(r"about (\d+) min", caplog.text))
+    seconds = sum(soundfile.info(path).duration for path in folder.glob("*.wav"))
+    assert heard - spared == pytest.approx(seconds, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +194,7 @@ def test_the_estimate_counts_only_the_listening_that_is_done(listener, tmp_path,
         keys |= {"tempo": 1.25} if change == "a given tempo" else {}
         options = {"recipe": None, "overrides": keys, "may_fit_held_out": False, "seed": 0}
         return Adaptation.of(start, PolicySource(model), ([model], model), records, **options).minutes(
-            160, 9600
+            160, 9600, makes_evidence=True
         )
 
     assert minutes(True) - minutes(False) == pytest.approx(160 * listenings, abs=1)

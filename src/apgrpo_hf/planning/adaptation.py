@@ -154,10 +154,10 @@ class Adaptation:
             return f"Training: {stages}; the last checkpoint is kept, unless it loops or shrinks."
         return f"Training: {stages}; checkpoint chosen by validation {chosen_by.replace('wer', 'WER')}."
 
-    def minutes(self, clips: int, seconds: float) -> int:
-        """For so many clips of that length in all: their evidence, the training and the comparison."""
+    def minutes(self, clips: int, seconds: float, *, makes_evidence: bool) -> int:
+        """The starting model's, on so many clips of that length in all: evidence, training and comparison."""
         stages = [*self.stages, *([self.final_fit] if self.final_fit else [])]
-        hearings = (1.5 + self.needs_anchors) * clips + sum(stage.cost for stage in stages)
+        hearings = (1.5 + makes_evidence) * clips + sum(stage.cost for stage in stages)
         return math.ceil(hearings * seconds / clips * self.start.pace / 60)
 
     def recipe(self, stage: StagePlan, start: str, dataset: Path, output: Path) -> Recipe:

@@ -207,14 +207,18 @@ class _Planner:
             may_fit_held_out=not self.has_given_splits,
             seed=self.seed,
         )
-        minutes = self.adaptation.minutes(len(clips), sum(clip.duration for clip in clips))
+        if not self.adaptation.needs_anchors:
+            anchor_models = self.casting.cheapest_anchor_models(self.ctc_model)
+        minutes = self.adaptation.minutes(
+            len(clips),
+            sum(clip.duration for clip in clips),
+            makes_evidence=start.model in (*anchor_models, self.ctc_model),
+        )
         # Only the model that is trained has been timed.
         teachers = " and ".join(name for name in anchor_models if name != start.model)
         besides = f", besides the time for {teachers} to hear the clips" if teachers else ""
         logger.info("%s It will take about %d min from here%s.", self.adaptation.describe(), minutes, besides)
-        if self.adaptation.needs_anchors:
-            return anchor_models
-        return self.casting.cheapest_anchor_models(self.ctc_model)
+        return anchor_models
 
 
 @dataclass
