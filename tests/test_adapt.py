@@ -1,7 +1,6 @@
 """How `adapt` chooses its start, uses transcripts, and never ends behind a download."""
 
 import re
-from dataclasses import replace
 from itertools import product
 from unittest.mock import Mock
 
@@ -76,17 +75,17 @@ def test_whisper_makes_no_anchors_where_every_training_clip_has_a_transcript(
 
 
 def test_the_estimate_counts_whispers_evidence_only_where_it_makes_some(
-    downloads, whisper, listener, tmp_path, monkeypatch, caplog
+    downloads, whisper, listener, tmp_path, monkeypatch
 ):
     downloads(whisper, listener)
-    monkeypatch.setattr("apgrpo_hf.planning.casting.best_of", lambda tried: replace(tried[0], pace=60))
-    monkeypatch.setattr("apgrpo_hf.workflows.adapt.train", Mock(side_effect=KeyboardInterrupt))
-    caplog.set_level("INFO", "apgrpo_hf")
+    # A minute for each second heard. The run is stopped once it has said how long it will take.
+    monkeypatch.setattr("apgrpo_hf.planning.casting.audition", lambda *_: Audition(whisper, 0, 0, None, 60))
+    monkeypatch.setattr("apgrpo_hf.workflows.adapt.logger.info", said := Mock(side_effect=KeyboardInterrupt))
     folder = recordings(tmp_path / "in", 14, 14)
     for index, anchor_model in enumerate((None, whisper)):
         with pytest.raises(KeyboardInterrupt):
             adapt(folder, tmp_path / str(index), anchor_model=anchor_model)
-    spared, heard = map(int, re.findall(r"about (\d+) min", caplog.text))
+    spared, heard = (call.args[2] for call in said.call_args_list)
     seconds = sum(soundfile.info(path).duration for path in folder.glob("*.wav"))
     assert heard - spared == pytest.approx(seconds, abs=1)
 
