@@ -1,18 +1,31 @@
-"""Could `adapt` make more of 20 transcripts?
+"""Could `adapt` make more of its transcripts?
 
-    python benchmarks/refitting.py WORK [--results new.json]
+    python benchmarks/refitting.py WORK [--only KEY...] [--results new.json]
 
-WORK is that of adapting.py, after its `degraded/20 transcripts`. That run is cut short, or given another
-final fit, and scored on the validation clips alone. If stopped, it goes on.
+WORK is that of adapting.py, after its `degraded/20 transcripts` or `sjtu/all transcripts`. That run is cut
+short, given another final fit, weakened or given a phrase list, and scored on the validation clips alone.
+If stopped, it goes on.
 """
 
+import shutil
+
 from adapting import TURBO, change, errors
+from phrases import rare_words
 from runs import BFLOAT16, arguments, trained
 
 from apgrpo_hf.dataset.reading import PreparedDataset
+from apgrpo_hf.files.reading import read_json
 from apgrpo_hf.files.writing import write_json
+from apgrpo_hf.models.checkpoint import ADAPTER_CONFIG
+from apgrpo_hf.models.run import model_files
+from apgrpo_hf.spelling.phrases import PHRASES
 from apgrpo_hf.workflows.export import export
 
+DEFAULTS = {"degraded": "20 transcripts", "sjtu": "all transcripts"}
+KEYS = (
+    *(f"degraded/{name}" for name in ("sft", "self-training", "harder", "decoder", "undegraded")),
+    *(f"sjtu/{name}" for name in ("self-training", "half", "phrases", "decoder")),
+)
 FINAL_FITS = {
     "harder": {"num_train_epochs": 3},
     # Many errors are words that a transcript leaves out, a habit that a decoder might learn.
@@ -25,18 +38,34 @@ FINAL_FITS = {
 }
 
 
-def variant(name, default, work):
-    if name not in FINAL_FITS:
-        return default / "stages" / name
-    start, keys = default / "stages/self-training", FINAL_FITS[name]
+def refit(default, output, keys):
+    start = default / "stages/self-training"
     # An adapter that is trained further keeps its own modules.
     if "lora_target_modules" in keys:
-        if not (work / "merged").exists():
-            export(str(start), work / "merged")
-        start = work / "merged"
+        if not (merged := output.with_name("merged")).exists():
+            export(str(start), merged)
+        start = merged
     dataset, recipe = PreparedDataset.open(default / "dataset"), "whisper-turbo/few-transcripts"
-    trained(recipe, start, dataset, work / name, final_fit=True, learning_rate=3e-4, **keys)
-    return work / name
+    trained(recipe, start, dataset, output, final_fit=True, learning_rate=3e-4, **keys)
+
+
+def variant(name, default, output):
+    if name in FINAL_FITS:
+        refit(default, output, FINAL_FITS[name])
+        return output
+    if name not in ("half", "phrases"):
+        return default / "stages" / name
+    output.mkdir(parents=True, exist_ok=True)
+    for path in model_files(default):
+        shutil.copy(path, output)
+    if name == "half":
+        config = read_json(output / ADAPTER_CONFIG)
+        write_json(output / ADAPTER_CONFIG, config | {"lora_alpha": config["lora_alpha"] / 2})
+    else:
+        splits = PreparedDataset.open(default / "dataset").splits.values()
+        words = rare_words(text for split in splits for text in split["text"] if text)
+        (output / PHRASES).write_text("\n".join(sorted(words)))
+    return output
 
 
 def undegraded(work):
@@ -46,22 +75,27 @@ def undegraded(work):
     return errors(TURBO, own, work / "texts/undegraded")
 
 
+def measure(key, work):
+    speech, name = key.split("/")
+    if name == "undegraded":
+        return {"capped_wer": round(undegraded(work).capped_wer, 4)}
+    default = work / "runs" / speech / DEFAULTS[speech]
+    clips = PreparedDataset.open(work / f"{speech}-speech/dataset").split("validation")
+    texts = work / "texts" / speech / f"validation, {len(clips)} clips"
+    own = errors(variant(name, default, work / "refits" / key), clips, texts)
+    return {
+        "capped_wer": round(own.capped_wer, 4),
+        "against_the_default": change(errors(default, clips, texts), own, clips),
+    }
+
+
 def main():
     args, results = arguments(__doc__, "refitting", can_validate=False)
-    default = args.work / "runs/degraded/20 transcripts"
-    clips = PreparedDataset.open(args.work / "degraded-speech/dataset").split("validation")
-    texts = args.work / f"texts/degraded/validation, {len(clips)} clips"
-    names = ("sft", "self-training", *FINAL_FITS, "undegraded")
-    for name in (name for part in args.only for name in names if part in name):
-        if name not in results:
-            if name == "undegraded":
-                own, more = undegraded(args.work), {}
-            else:
-                own = errors(variant(name, default, args.work / "refits"), clips, texts)
-                more = {"against_the_default": change(errors(default, clips, texts), own, clips)}
-            results[name] = {"capped_wer": round(own.capped_wer, 4), **more, "bfloat16": BFLOAT16}
+    for key in (key for part in args.only for key in KEYS if part in key):
+        if key not in results:
+            results[key] = measure(key, args.work) | {"bfloat16": BFLOAT16}
             write_json(args.results, results)
-        print(name, results[name], flush=True)
+        print(key, results[key], flush=True)
 
 
 if __name__ == "__main__":
