@@ -48,8 +48,6 @@ class Run(NamedTuple):
     splits: tuple = ("test", "validation")
     varies: str | None = None
     """The key of a run that it is also set against, if that one is in WORK."""
-    stage_of: str | None = None
-    """The key of a run in WORK whose self-training stage is scored. Nothing is trained then."""
 
 
 def grpo(**weights):
@@ -79,7 +77,6 @@ RUNS = {
     "sjtu/default": Run("sjtu", 0, {}),
     # Only its first and last steps are validated. With the usual six validations it keeps the last too.
     "sjtu/all transcripts": Run("sjtu", ALL, {"eval_steps": 210}),
-    "sjtu/before the final fit": Run("sjtu", ALL, {}, ("test",), stage_of="sjtu/all transcripts"),
     "degraded/whisper-small": Run("degraded", 0, {"model": SMALL, "anchor_model": SMALL}),
     "degraded/parakeet, AP-GRPO": Run("degraded", 0, grpo(), WITH_TYPICAL),
     "degraded/parakeet, self-training": Run("degraded", 0, SELF_TRAINING),
@@ -226,12 +223,8 @@ def measure(key, known, args):
     parts["train"] = parts["train"].filter(lambda name: name not in typed, input_columns="id")
     parts["typical"] = prepared("librispeech", args.librispeech, args.work / "librispeech").split("test")
     output.parent.mkdir(parents=True, exist_ok=True)
-    if run.stage_of:
-        output = args.work / "runs" / run.stage_of / "stages/self-training"
-        result = described(output) | {"bfloat16": BFLOAT16}
-    else:
-        # All of a row's figures are of one run.
-        result = known if known and output.exists() else adapted(run, output, args)
+    # All of a row's figures are of one run.
+    result = known if known and output.exists() else adapted(run, output, args)
     downloads = [run.options["model"]] if "model" in run.options else [TURBO, PARAKEET]
     for split in run.splits:
         clips = parts[split]
